@@ -1,0 +1,1 @@
+"""Programs, decoder files and the `Decoder` that runs them. Imports only NumPy."""

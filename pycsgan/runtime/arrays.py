@@ -1,0 +1,37 @@
+"""Whatever array a user has, as a NumPy array of real numbers."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is a torch tensor, found without importing torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_real_array(value: Any, name: str) -> np.ndarray:
+    """`value` on the host, in its own dtype and without a copy where possible."""
+    if is_tensor(value):
+        # NumPy has no bfloat16, and float32 holds every narrower float exactly.
+        narrow = value.is_floating_point() and value.element_size() < 4
+        array = (value.float() if narrow else value).numpy(force=True)
+    elif isinstance(value, np.ma.MaskedArray):
+        array = value.astype(np.float64).filled(np.nan) if np.ma.is_masked(value) else value.data
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        array = np.from_dlpack(value)
+    else:
+        array = np.asarray(value)
+    if array.dtype.kind == "c":
+        raise TypeError(
+            f"{name} must be real; got {array.dtype.name}. Stack the real and imaginary parts as "
+            "separate rows of A, and as separate readings"
+        )
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{name} must be an array of numbers; got {type(value).__name__} "
+            f"with dtype {array.dtype}"
+        )
+    return array
