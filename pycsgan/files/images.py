@@ -1,0 +1,234 @@
+"""Sets of images: IDX files, single pictures, and folders or zips of pictures."""
+
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from itertools import islice
+from pathlib import Path, PurePath, PurePosixPath
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, ImageSequence
+
+from pycsgan.files.idx import MAX_BYTES, is_idx, read_idx
+
+CELEBA_CROP = 108
+CELEBA_SIZE = 64
+PICTURE_SUFFIXES = frozenset(
+    [".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
+)
+# Naming the formats keeps Pillow from handing a mislabelled file to an outside program.
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
+_DAMAGE = (
+    OSError,
+    EOFError,
+    SyntaxError,
+    ValueError,
+    zlib.error,
+    zipfile.BadZipFile,
+    Image.DecompressionBombError,
+)
+
+_Pictures = Generator[tuple[str, Image.Image], None, None]
+
+
+def read_images(
+    path: str | os.PathLike[str],
+    *,
+    size: int | tuple[int, int] | None = None,
+    crop: int | tuple[int, int] | None = None,
+    grey: bool = False,
+    limit: int | None = None,
+) -> NDArray[Any]:
+    """Read images as one (N, H, W) array, or (N, H, W, 3) if any of them is in colour.
+
+    Pixels keep the files' type: uint8, uint16 or float32. Folders and zips are read at every
+    depth, in name order with numbers by value (2.png before 10.png); hidden files and files that
+    are not pictures are passed over. Each page of a TIFF is an image. EXIF rotation is applied,
+    and transparent pixels become white.
+
+    Args:
+        path: An IDX file (plain or gzipped), a picture, or a folder or zip of pictures.
+        size: Resize to this side or (height, width), trimming the edges so as not to stretch.
+            Needed when the pictures differ in size.
+        crop: Before that, keep only this much of the centre. For aligned CelebA, use
+            ``crop=CELEBA_CROP, size=CELEBA_SIZE``.
+        grey: Reduce colour pictures to their luminance.
+        limit: Read only the first so many.
+
+    Raises:
+        FileNotFoundError: Nothing is at `path`.
+        ValueError: A file is damaged, the pictures do not go together, there are none, or they
+            hold more than 16 GiB of pixels.
+    """
+    path = Path(path)
+    size, crop = _sides("size", size), _sides("crop", crop)
+    if limit is not None and limit < 1:
+        raise ValueError(f"limit must be at least 1, got {limit}")
+    if not path.is_dir() and is_idx(path):
+        images = _idx_images(path)[:limit]
+        if size is None and crop is None:
+            return images
+        pictures = _array_pictures(path, images)
+    else:
+        pictures = _pictures(path)
+    with closing(pictures):
+        pixels = (
+            (name, np.asarray(_reshape(name, _plain(name, picture, grey), crop, size)))
+            for name, picture in islice(pictures, limit)
+        )
+        return _stack(path, pixels)
+
+
+def _sides(name: str, value: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if value is None:
+        return None
+    sides = np.atleast_1d(value)
+    if sides.shape not in [(1,), (2,)] or sides.dtype.kind not in "iu" or sides.min() < 1:
+        raise ValueError(f"{name} must be a positive side or (height, width), got {value!r}")
+    return int(sides[0]), int(sides[-1])
+
+
+def _idx_images(path: Path) -> NDArray[Any]:
+    images = read_idx(path)
+    if images.ndim != 3 or images.size == 0:
+        hint = "; this looks like the labels, so give the images file" if images.ndim == 1 else ""
+        raise ValueError(f"{path}: expected images (N, H, W), got shape {images.shape}{hint}")
+    return images
+
+
+def _array_pictures(path: Path, images: NDArray[Any]) -> _Pictures:
+    if images.dtype not in (np.uint8, np.float32):
+        raise ValueError(f"{path}: only uint8 and float32 can be resized, got {images.dtype}")
+    for image in images:
+        yield str(path), Image.fromarray(image)
+
+
+def _pictures(path: Path) -> _Pictures:
+    if path.is_dir():
+        for name in _picture_names(file.relative_to(path) for file in path.rglob("*")):
+            if not (path / name).is_dir():
+                with (path / name).open("rb") as file:
+                    yield from _pages(str(path / name), file)
+    elif path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
+        yield from _zipped_pictures(path)
+    else:
+        with path.open("rb") as file:
+            yield from _pages(str(path), file)
+
+
+def _zipped_pictures(path: Path) -> _Pictures:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {PurePosixPath(m.filename): m for m in archive.infolist() if not m.is_dir()}
+            for name in _picture_names(members):
+                with archive.open(members[PurePosixPath(name)]) as file:
+                    yield from _pages(f"{path}/{name}", file)
+    except (zipfile.BadZipFile, RuntimeError) as error:  # RuntimeError: encrypted, or a rare method
+        raise ValueError(f"cannot read {path} as a zip ({error}); unpack it first") from error
+
+
+def _picture_names(names: Iterable[PurePath]) -> list[PurePath]:
+    def by_value(name: PurePath) -> tuple[list[int | str], str]:
+        pieces = re.split(r"([0-9]+)", name.as_posix())
+        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name.as_posix()
+
+    pictures = (
+        name
+        for name in names
+        if name.suffix.lower() in PICTURE_SUFFIXES
+        and not any(part.startswith(".") and part != ".." for part in name.parts)
+    )
+    return sorted(pictures, key=by_value)
+
+
+def _pages(name: str, file: IO[bytes]) -> _Pictures:
+    try:
+        picture = Image.open(file, formats=_FORMATS)
+        # Further frames of other formats are previews or animation, not more samples.
+        for page in ImageSequence.Iterator(picture) if picture.format == "TIFF" else [picture]:
+            yield name, ImageOps.exif_transpose(page)
+    except _DAMAGE as error:
+        raise ValueError(
+            f"cannot read {name} as a picture ({error}); remove it, or save it again as PNG"
+        ) from error
+
+
+def _plain(name: str, picture: Image.Image, grey: bool) -> Image.Image:
+    """Bring a picture to one of the modes L, RGB, I;16 and F."""
+    if picture.mode == "F":
+        return picture
+    if picture.mode.startswith("I"):
+        counts = np.asarray(picture)
+        if counts.min() < 0 or counts.max() > 0xFFFF:
+            raise ValueError(
+                f"{name}: expected integer pixels from 0 to 65535, got {counts.min()} to "
+                f"{counts.max()}; save it as a floating-point TIFF"
+            )
+        return Image.fromarray(counts.astype(np.uint16))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    if not grey and picture.mode not in ("1", "L"):
+        picture = picture.convert("RGB")
+        # Editors and scanners often store a grey picture as RGB or through a palette.
+        colours = np.asarray(picture)
+        if (colours[..., 1:] != colours[..., :1]).any():
+            return picture
+    return picture.convert("L")
+
+
+def _reshape(
+    name: str, picture: Image.Image, crop: tuple[int, int] | None, size: tuple[int, int] | None
+) -> Image.Image:
+    if crop is not None:
+        top, left = (picture.height - crop[0]) // 2, (picture.width - crop[1]) // 2
+        if top < 0 or left < 0:
+            raise ValueError(
+                f"{name} is {picture.height}x{picture.width}, smaller than the crop of "
+                f"{crop[0]}x{crop[1]}; leave the crop out if it was cropped already"
+            )
+        picture = picture.crop((left, top, left + crop[1], top + crop[0]))
+    if size is not None and size != (picture.height, picture.width):
+        picture = ImageOps.fit(picture, size[::-1], Image.Resampling.BICUBIC)
+    return picture
+
+
+def _stack(path: Path, pixels: Iterable[tuple[str, NDArray[Any]]]) -> NDArray[Any]:
+    images: list[NDArray[Any]] = []
+    first_name, channels, depth = "", 1, 1
+    for name, image in pixels:
+        if not images:
+            first_name = name
+        elif image.shape[:2] != images[0].shape[:2]:
+            raise ValueError(
+                f"{name} is {image.shape[0]}x{image.shape[1]} but {first_name} is "
+                f"{images[0].shape[0]}x{images[0].shape[1]}; give a size to bring them to one"
+            )
+        elif (image.dtype.kind == "f") != (images[0].dtype.kind == "f"):
+            raise ValueError(
+                f"{name} is {image.dtype} but {first_name} is {images[0].dtype}; floating-point "
+                "and integer pictures have no common scale, so keep them in separate sets"
+            )
+        images.append(image)
+        channels, depth = max(channels, 3 if image.ndim == 3 else 1), max(depth, image.itemsize)
+        if len(images) * image.shape[0] * image.shape[1] * channels * depth > MAX_BYTES:
+            raise ValueError(
+                f"{path} holds over {MAX_BYTES >> 30} GiB of pixels; give a smaller size or a limit"
+            )
+    if not images:
+        raise ValueError(
+            f"{path} holds no pictures; expected files ending in "
+            f"{', '.join(sorted(PICTURE_SUFFIXES))}, or the path of an IDX file itself"
+        )
+    dtype = np.result_type(*{image.dtype for image in images})
+    stack = np.empty((len(images), *images[0].shape[:2], channels), dtype)
+    for slot, image in zip(stack, images, strict=True):
+        slot[...] = np.atleast_3d(image)
+        if image.dtype != dtype:
+            slot *= 257  # 8-bit white, 255, becomes 16-bit white, 65535
+    return stack if channels == 3 else stack[..., 0]
