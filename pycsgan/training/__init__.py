@@ -1,0 +1,1 @@
+"""Training: one shared loop, the default recipe behind ``pycsgan.fit``, and the paper's recipes."""
