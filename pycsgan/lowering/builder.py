@@ -1,0 +1,118 @@
+"""Writes a `Program` one instruction at a time."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pycsgan.lowering.replay import choose_test_frame
+from pycsgan.runtime.program import NONE, Activation, Epilogue, Instruction, Op, Program
+
+
+class ProgramBuilder:
+    """A program for the (m, n) `matrix` and images of `shape`, under construction.
+
+    A buffer from `buffer` is a variable, which instructions write with `write`. A buffer from
+    `compute` is written by that one instruction. Where it depends on the readings alone, it is
+    computed once: ahead of any loop, and not again when the same thing is asked for twice.
+    """
+
+    def __init__(self, matrix: np.ndarray, shape: Sequence[int], dtype: type = np.float32) -> None:
+        self.program = Program(shape=tuple(shape))
+        self.matrix = matrix
+        self._dtype = dtype
+        self._constants: dict[tuple[str, bytes], int] = {}
+        self._blocks = [self.program.instructions]
+        self.readings = self.program.readings = self.buffer(len(matrix))
+        self.program.matrix = self.constant(matrix)
+        self._invariant = {NONE, self.readings}
+        self._computed: dict[tuple[int, Instruction], int] = {}
+
+    def buffer(self, size: int) -> int:
+        self.program.buffers.append(int(size))
+        return len(self.program.buffers) - 1
+
+    def constant(self, values: Any) -> int:
+        """Stores `values` flat, once however often they come. None gives `NONE`."""
+        if values is None:
+            return NONE
+        array = np.asarray(values)
+        with np.errstate(over="ignore"):
+            flat = array.astype(np.int32 if array.dtype.kind in "iu" else self._dtype, order="C")
+        flat = flat.reshape(-1)
+        key = (flat.dtype.kind, hashlib.sha256(flat.data).digest())
+        if key not in self._constants:
+            if not np.isfinite(flat).all():
+                culprit = array.flat[np.isfinite(flat).argmin()]
+                raise ValueError(f"weights must be finite in float32; got {culprit}")
+            self._constants[key] = len(self.program.constants)
+            self.program.constants.append(flat)
+        return self._constants[key]
+
+    def write(self, op: Op, dst: int = NONE, src: int = NONE, **fields: Any) -> int:
+        """Appends an instruction, and returns `dst`.
+
+        `fields` are those of `Instruction` and of `Epilogue`, with arrays for the constants
+        (`weight`, `table`, `bias`), and `aux` as short as need be.
+        """
+        self._blocks[-1].append(self._instruction(op, dst, src, fields))
+        return dst
+
+    def compute(self, op: Op, size: int, src: int = NONE, **fields: Any) -> int:
+        """As `write`, into a buffer of `size` that nothing else may write."""
+        instruction = self._instruction(op, NONE, src, fields)
+        epilogue = instruction.epilogue
+        inputs = {src, *instruction.aux, epilogue.addend, epilogue.gate, epilogue.residual}
+        invariant = inputs <= self._invariant
+        if (size, instruction) in self._computed:
+            return self._computed[size, instruction]
+        dst = self.buffer(size)
+        self._blocks[0 if invariant else -1].append(dataclasses.replace(instruction, dst=dst))
+        if invariant:
+            self._invariant.add(dst)
+            self._computed[size, instruction] = dst
+        return dst
+
+    @contextmanager
+    def repeat(self, count: int) -> Iterator[None]:
+        """What is written inside the block runs `count` times."""
+        self._blocks.append([])
+        yield
+        body = self._blocks.pop()
+        if count > 1 and body:
+            self._blocks[-1].append(Instruction(Op.REPEAT, count=count, length=len(body)))
+        if count > 0:
+            self._blocks[-1].extend(body)
+
+    def misfit(self, image: int) -> int:
+        """A buffer that holds y - A x."""
+        return self.compute(
+            Op.DENSE, len(self.matrix), image, weight=self.matrix, scale=-1, addend=self.readings
+        )
+
+    def norm(self, src: int, **epilogue: Any) -> int:
+        """A buffer that holds the Euclidean norm of `src`."""
+        return self.compute(Op.SUM_SQUARES, 1, src, activation=Activation.SQRT, **epilogue)
+
+    def finish(
+        self, image: int, residual: int = NONE, metadata: dict[str, Any] | None = None
+    ) -> Program:
+        """The program that returns `image`, with its test frame, and by default its residual."""
+        program = self.program
+        program.image = image
+        program.residual = self.norm(self.misfit(image)) if residual == NONE else residual
+        program.metadata = metadata or {}
+        readings, expected, program.test_tolerance = choose_test_frame(program, self.matrix)
+        program.test_readings, program.test_image = self.constant(readings), self.constant(expected)
+        return program
+
+    def _instruction(self, op: Op, dst: int, src: int, fields: dict[str, Any]) -> Instruction:
+        for name in fields.keys() & {"weight", "table", "bias"}:
+            fields[name] = self.constant(fields[name])
+        fields["aux"] = (*fields.get("aux", ()), NONE, NONE, NONE)[:3]
+        names = fields.keys() & {field.name for field in dataclasses.fields(Epilogue)}
+        epilogue = Epilogue(**{name: fields.pop(name) for name in names})
+        return Instruction(op, dst, src, epilogue=epilogue, **fields)

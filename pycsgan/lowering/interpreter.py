@@ -1,0 +1,162 @@
+"""Runs a `Program` in torch, straight from its definition: the reference for every back end."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pycsgan.lowering.operations import activate, product, slope
+from pycsgan.runtime.program import NONE, Instruction, Op, Program, Status
+
+MAX_READING = 1e18
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a batch of B frames decodes to."""
+
+    images: Tensor
+    """(B, *shape)."""
+    residuals: Tensor
+    statuses: Tensor
+    history: Tensor | None
+    """(B, snapshots, *shape), if it was asked for."""
+
+
+def interpret(
+    program: Program,
+    readings: Any,
+    *,
+    dtype: torch.dtype = torch.float64,
+    device: torch.device | str = "cpu",
+    loop_limit: int = sys.maxsize,
+    history: bool = False,
+) -> Outcome:
+    """Decodes `readings`, (B, m), with no loop running more than `loop_limit` times."""
+    return Interpreter(program, dtype, device)(readings, loop_limit=loop_limit, history=history)
+
+
+class Interpreter:
+    """A program with its constants on a device. `disturb`, if given, is applied to each product."""
+
+    def __init__(
+        self,
+        program: Program,
+        dtype: torch.dtype = torch.float64,
+        device: torch.device | str = "cpu",
+        disturb: Callable[[Tensor], Tensor] = lambda value: value,
+    ) -> None:
+        self.program, self.dtype, self.device, self.disturb = program, dtype, device, disturb
+        self.constants = {
+            index: torch.tensor(
+                values.reshape(-1),
+                dtype=dtype if values.dtype.kind == "f" else torch.int64,
+                device=device,
+            )
+            for index, values in enumerate(program.constants)
+        }
+
+    def __call__(
+        self, readings: Any, *, loop_limit: int = sys.maxsize, history: bool = False
+    ) -> Outcome:
+        program = self.program
+        y = torch.as_tensor(readings, dtype=self.dtype, device=self.device)
+        count = program.buffers[program.readings]
+        if y.ndim != 2 or y.shape[1] != count:
+            raise ValueError(f"readings must have shape (B, {count}); got {tuple(y.shape)}")
+        valid = (y.abs() <= MAX_READING).all(1)
+        statuses = torch.where(valid, int(Status.OK), int(Status.INVALID_INPUT))
+        buffers = {program.readings: torch.where(valid[:, None], y, 0)}
+        snapshots = [y.new_zeros(y.shape[0], 0)]
+        for instruction in unroll(program.instructions, loop_limit):
+            if instruction.op == Op.FLAG:
+                within = buffers[instruction.src] <= buffers[instruction.aux[0]]
+                statuses = _flag(statuses, ~within[:, 0], instruction.count)
+            elif instruction.op != Op.SNAPSHOT:
+                buffers[instruction.dst] = self._execute(instruction, buffers)
+            elif history:
+                snapshots.append(buffers[instruction.src])
+
+        images, residuals, trail = (
+            torch.where(valid[:, None], values, torch.nan)
+            for values in (
+                buffers[program.image],
+                buffers[program.residual],
+                torch.cat(snapshots, 1),
+            )
+        )
+        finite = images.isfinite().all(1) & residuals[:, 0].isfinite()
+        return Outcome(
+            images.unflatten(1, program.shape),
+            residuals[:, 0],
+            _flag(statuses, ~finite, Status.DIVERGED).int(),
+            trail.unflatten(1, (len(snapshots) - 1, *program.shape)) if history else None,
+        )
+
+    def _execute(self, instruction: Instruction, buffers: dict[int, Tensor]) -> Tensor:
+        """The new value of `dst`."""
+        if instruction.src == NONE:
+            like = buffers[self.program.readings]
+            src = like.new_zeros(like.shape[0], self.program.buffers[instruction.dst])
+        else:
+            src = buffers[instruction.src]
+        if instruction.op == Op.ADAM:
+            return _adam(instruction, buffers)
+        if instruction.op == Op.SELECT:
+            better = buffers[instruction.aux[0]] < buffers[instruction.aux[1]]
+            return torch.where(better, src, buffers[instruction.dst])
+        if instruction.op == Op.DATA_STEP:
+            A, P_transposed = (
+                self.constants[index].reshape(-1, src.shape[1])
+                for index in (instruction.weight, instruction.table)
+            )
+            misfit = buffers[instruction.aux[0]] - self.disturb(src @ A.T)
+            return src + instruction.epilogue.scale * self.disturb(misfit @ P_transposed)
+
+        weight, table = map(self.constants.get, (instruction.weight, instruction.table))
+        epilogue = instruction.epilogue
+        value = self.disturb(product(instruction.op, src, weight, table, instruction.geometry))
+        value = epilogue.scale * value
+        if epilogue.bias != NONE:
+            bias = self.constants[epilogue.bias]
+            value = value + bias.repeat(value.shape[1] // len(bias))
+        if epilogue.addend != NONE:
+            value = value + buffers[epilogue.addend]
+        if epilogue.gate == NONE:
+            value = activate(epilogue.activation, epilogue.alpha, value)
+        else:
+            value = value * slope(epilogue.activation, epilogue.alpha, buffers[epilogue.gate])
+        return value if epilogue.residual == NONE else value + buffers[epilogue.residual]
+
+
+def unroll(instructions: Sequence[Instruction], loop_limit: int) -> Iterator[Instruction]:
+    """The instructions other than `REPEAT`, in the order in which they run."""
+    index = 0
+    while index < len(instructions):
+        instruction = instructions[index]
+        index += 1
+        if instruction.op != Op.REPEAT:
+            yield instruction
+            continue
+        for _ in range(min(instruction.count, loop_limit)):
+            yield from unroll(instructions[index : index + instruction.length], loop_limit)
+        index += instruction.length
+
+
+def _flag(statuses: Tensor, failed: Tensor, status: int) -> Tensor:
+    return torch.where(failed & (statuses == int(Status.OK)), int(status), statuses)
+
+
+def _adam(instruction: Instruction, buffers: dict[int, Tensor]) -> Tensor:
+    """Updates the moments in `buffers`, and returns the new parameters."""
+    first, second, step = instruction.aux
+    beta1, beta2, epsilon = instruction.parameters
+    gradient = buffers[instruction.src]
+    buffers[first] = beta1 * buffers[first] + (1 - beta1) * gradient
+    buffers[second] = beta2 * buffers[second] + (1 - beta2) * gradient.square()
+    mean = buffers[first] / (1 - beta1 ** buffers[step])
+    spread = (buffers[second] / (1 - beta2 ** buffers[step])).sqrt()
+    return buffers[instruction.dst] - instruction.epilogue.scale * mean / (spread + epsilon)
