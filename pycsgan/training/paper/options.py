@@ -1,0 +1,98 @@
+"""The paper's methods, and all that can be chosen about them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+# For each method, the latent size and the width when they are not given.
+_SIZES = {
+    "mlpgan": (20, 200),
+    "dcgan": (100, 64),
+    "mcdcgan": (100, 64),
+    "mcdcbegan": (100, 64),
+    "vae": (20, 500),
+}
+PAPER_METHODS = tuple(_SIZES)
+
+
+def _require(name: str, value: object, holds: bool, expected: str) -> None:
+    if not holds:
+        raise ValueError(f"{name} must be {expected}, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    """Adam's settings for one stage of training."""
+
+    lr: float
+    beta1: float
+    batch_size: int
+    decay: bool = False
+    """Let the rate fall linearly to zero over the second half of the run."""
+
+    def __post_init__(self) -> None:
+        _require("lr", self.lr, 0 < self.lr < math.inf, "positive")
+        _require("beta1", self.beta1, 0 <= self.beta1 < 1, "in [0, 1)")
+        _require("batch_size", self.batch_size, self.batch_size >= 2, "at least 2")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prior:
+    """A generator and its training. The defaults are the published settings where there are any."""
+
+    method: str
+    latent: int = 0
+    """The size of z; 0 stands for 100 in the DCGANs and 20 in the dense models."""
+    width: int = 0
+    """Channels next to the image, or hidden units; 0 stands for 64, 200 (MLPGAN) or 500 (VAE)."""
+    optimizer: Optimizer = Optimizer(lr=1e-4, beta1=0.5, batch_size=128)
+    condition_snr_db: tuple[float, float] | None = None
+    """Add noise to the condition, at an SNR drawn for each image from this range."""
+    mismatch: bool = False
+    """mcDCGAN: also show D real images with another image's measurements, as fakes."""
+    gamma: float = 0.5
+    """BEGAN: the ratio of generated to real auto-encoding loss to be held."""
+    gain: float = 1e-3
+    """BEGAN: how fast beta follows the departure from that ratio."""
+    norm: Literal["l1", "l2"] = "l1"
+    """BEGAN: mean absolute error, or root mean square (the paper's eq. 5, per pixel)."""
+    code: int = 64
+    """BEGAN: the width of the auto-encoder's bottleneck."""
+
+    def __post_init__(self) -> None:
+        _require("method", self.method, self.method in _SIZES, f"one of {', '.join(_SIZES)}")
+        for name, default in zip(("latent", "width"), _SIZES[self.method], strict=True):
+            _require(name, getattr(self, name), getattr(self, name) >= 0, "positive")
+            object.__setattr__(self, name, getattr(self, name) or default)
+        if (snr := self.condition_snr_db) is not None:
+            ordered = len(snr) == 2 and -math.inf < snr[0] <= snr[1] < math.inf
+            _require("condition_snr_db", snr, ordered, "a finite (lowest, highest)")
+            _require("method", self.method, self.conditional, "conditional for condition_snr_db")
+        if self.mismatch:
+            _require("method", self.method, self.method == "mcdcgan", "mcdcgan for mismatch")
+        _require("gamma", self.gamma, 0 <= self.gamma <= 1, "in [0, 1]")
+        _require("gain", self.gain, 0 <= self.gain < math.inf, "at least 0")
+        _require("norm", self.norm, self.norm in ("l1", "l2"), "'l1' or 'l2'")
+        _require("code", self.code, self.code >= 1, "positive")
+
+    @property
+    def conditional(self) -> bool:
+        """Whether the generator takes the measurements, and so belongs to one matrix."""
+        return self.method in ("mcdcgan", "mcdcbegan")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inverse:
+    """A pseudo-inverse G+ and its training by eq. 13. The defaults are the published settings."""
+
+    conditional: bool = False
+    """Give G+ the measurements too, which the paper proposes but does not run."""
+    noise: float = 1.0
+    """The standard deviation of the perturbation, with pixels scaled to [-1, 1]."""
+    latent_weight: float = 0.1
+    """Lambda. Both terms are means, over pixels scaled to [-1, 1] and over the latent."""
+    optimizer: Optimizer = Optimizer(lr=1e-4, beta1=0.9, batch_size=128)
+
+    def __post_init__(self) -> None:
+        for name in ("noise", "latent_weight"):
+            _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
