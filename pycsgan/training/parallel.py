@@ -6,6 +6,7 @@ Gradients are averaged, and batch norm takes its statistics over the whole batch
 
 import atexit
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -73,15 +74,16 @@ class Team:
 
 def join_team(device: str | torch.device | None = None) -> Team:
     """Choose the device (a GPU if there is one), and meet the others under ``torchrun``."""
-    chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    name = str(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not '{name}'")
+    chosen = torch.device(name)
     if chosen.type == "cuda":
         if not torch.cuda.is_available():
             raise ValueError(f"device is '{chosen}', but torch finds no GPU; pass device='cpu'")
         if chosen.index is None:
             index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
             chosen = torch.device("cuda", index)
-    elif chosen.type != "cpu":
-        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', not '{chosen}'")
     if not dist.is_torchelastic_launched():
         return Team(chosen)
     if not dist.is_initialized():

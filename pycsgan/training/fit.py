@@ -1,0 +1,168 @@
+"""``pycsgan.fit``: from example images and a sensing matrix to a decoder."""
+
+import math
+import os
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.sensor import as_images, sensing_matrix
+from pycsgan.training.export import export_program
+from pycsgan.training.isolation import borrowed_torch
+from pycsgan.training.linear import fit_linear
+from pycsgan.training.loop import Plan, train
+from pycsgan.training.paper import PAPER_METHODS, PaperMethod, fit_paper_method
+from pycsgan.training.unrolled import UnrolledRecipe
+
+_METHODS = ("unrolled", *PAPER_METHODS)
+_DEFAULT_MINUTES = 5.0
+_DEFAULT_ITERATIONS = 3
+_FEWEST_IMAGES, _FEW_IMAGES = 4, 200
+# The linear estimate factors m x m matrices, and holds several float64 ones of the size of A.
+_MOST_READINGS, _MOST_MATRIX_ENTRIES = 2**13, 2**28
+
+
+def fit(
+    images: Any,
+    A: Any,
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    checkpoint: str | os.PathLike[str] | None = None,
+    order: str = "C",
+    method: str | PaperMethod = "unrolled",
+    snr_db: float | None = None,
+    iterations: int | None = None,
+    batch_size: int | None = None,
+    report: str | os.PathLike[str] | None = None,
+    device: str | torch.device | None = None,
+    threads: int | None = None,
+    progress: bool = True,
+) -> Decoder:
+    """Train a decoder for the sensor `A` on images like those it will see.
+
+    Args:
+        images: (N, *shape) examples. Integers scale to [0, 1]; floats keep their units.
+        A: The (m, n) sensing matrix, or a stack of patterns, in any units.
+        minutes: How long to train. Five minutes, if neither this nor `steps` is given.
+        steps: How many steps to train for. Such a run repeats bit for bit.
+        seed: Decides the validation split, the first weights, the batches and the noise.
+        checkpoint: A file to keep up to date, and to resume from if it exists.
+        order: "F" if `A` was built for MATLAB's ``x(:)``.
+        method: "unrolled" trains through the iterations; the others are the paper's recipes.
+        snr_db: The sensor's signal-to-noise ratio, if known. By default training sees mostly
+            clean frames and some very noisy ones.
+        iterations: How many NPGD iterations the decoder runs. The default is 3.
+        batch_size: Images in a step: by default 64, or 16 for images of over 4,096 values.
+        report: A folder for loss curves and pictures of progress.
+        device: Where to train. The default is a GPU if there is one.
+        threads: CPU threads for training and for the decoder.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        A decoder on the CPU. With the default method, it is the linear estimate unless training
+        beat that on held-out images.
+    """
+    if not isinstance(method, PaperMethod) and method not in _METHODS:
+        raise ValueError(f"method must be one of {', '.join(_METHODS)}, not {method!r}")
+    if minutes is None and steps is None:
+        minutes = _DEFAULT_MINUTES
+    plan = Plan(
+        minutes=minutes,
+        steps=steps,
+        seed=seed,
+        checkpoint=checkpoint,
+        report=report,
+        device=device,
+        threads=threads,
+        progress=progress,
+    )
+    examples = _checked_images(images)
+    matrix = sensing_matrix(A, examples.shape[1:], order)
+    if len(examples) < _FEW_IMAGES:
+        warnings.warn(
+            f"{len(examples)} training images are few, so expect little gain over the linear "
+            "estimate; a thousand or more give a much better decoder",
+            stacklevel=2,
+        )
+    if method == "unrolled":
+        with borrowed_torch(torch.device("cpu"), threads):
+            return _fit_unrolled(examples, matrix, plan, snr_db, iterations, batch_size)
+    if (snr_db, iterations, batch_size) != (None, None, None):
+        raise ValueError(
+            "snr_db, iterations and batch_size belong to method='unrolled'; "
+            "the paper's recipes take their settings in a PaperMethod"
+        )
+    return fit_paper_method(method, examples, matrix, plan)
+
+
+def _checked_images(images: Any) -> np.ndarray:
+    examples = as_images(images)
+    if examples.ndim < 2 or len(examples) < _FEWEST_IMAGES or examples.size == 0:
+        raise ValueError(
+            f"images must have shape (N, *image) with N at least {_FEWEST_IMAGES}; "
+            f"got {examples.shape}"
+        )
+    finite = np.isfinite(examples).all(axis=tuple(range(1, examples.ndim)))
+    if not finite.all():
+        raise ValueError(f"images must be finite; image {finite.argmin()} holds NaN or infinity")
+    return examples
+
+
+def _fit_unrolled(
+    examples: np.ndarray,
+    matrix: np.ndarray,
+    plan: Plan,
+    snr_db: float | None,
+    iterations: int | None,
+    batch_size: int | None,
+) -> Decoder:
+    iterations = _DEFAULT_ITERATIONS if iterations is None else iterations
+    if batch_size is None:
+        batch_size = 64 if matrix.shape[1] <= 4096 else 16
+    for name, count in (("iterations", iterations), ("batch_size", batch_size)):
+        if not (isinstance(count, Integral) and count > 0):
+            raise ValueError(f"{name} must be a positive integer, not {count!r}")
+    if snr_db is not None and not -40 <= snr_db <= 100:
+        raise ValueError(f"snr_db must be from -40 to 100, or None; got {snr_db}")
+    if len(matrix) > _MOST_READINGS or matrix.size > _MOST_MATRIX_ENTRIES:
+        raise ValueError(
+            f"fit takes at most {_MOST_READINGS:,} readings and {_MOST_MATRIX_ENTRIES:,} matrix "
+            f"entries; A has shape {matrix.shape}"
+        )
+    held_out, training = _split(examples, plan.seed)
+    linear = fit_linear(training, held_out, torch.tensor(matrix), snr_db)
+    settings = {"A": matrix, "held-out": held_out, "snr_db": snr_db, "iterations": iterations}
+    recipe, history = train(
+        lambda: UnrolledRecipe(linear, held_out, _saturation(training), iterations, settings),
+        training,
+        plan,
+        batch_size=batch_size,
+    )
+    facts = {"images": len(examples), "steps": history.steps, "seed": int(plan.seed)}
+    return Decoder.from_program(export_program(recipe, linear, facts), threads=plan.threads)
+
+
+def _split(examples: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
+    """Hold out N^0.6 images: 6 of 20, 63 of 1,000 and 736 of 60,000."""
+    shuffled = examples[np.random.default_rng(seed).permutation(len(examples))]
+    images = torch.from_numpy(np.ascontiguousarray(shuffled))
+    count = round(len(images) ** 0.6)
+    return images[:count], images[count:]
+
+
+def _saturation(images: Tensor) -> tuple[float | None, float | None]:
+    """Find the values at which pixels clip: extremes that many images reach exactly."""
+    lows, highs = images.flatten(1).aminmax(dim=1)
+    enough = max(3, math.ceil(len(images) / 10))
+
+    def bound(extremes: Tensor, extreme: Tensor) -> float | None:
+        return extreme.item() if (extremes == extreme).sum() >= enough else None
+
+    return bound(lows, lows.min()), bound(highs, highs.max())

@@ -1,0 +1,195 @@
+import signal
+
+import numpy as np
+import pytest
+import torch
+
+import pycsgan
+from pycsgan import metrics
+from pycsgan.models.unrolled import Layout
+from pycsgan.runtime.program import Status
+from pycsgan.training.linear import fit_linear
+from pycsgan.training.unrolled import UnrolledRecipe
+
+LOST_TO_LINEAR = "ignore:training did not beat"
+
+
+def boxes(count, shape=(5, 7), seed=0):
+    """Images of one bright box each: far from Gaussian, so a linear estimate is easy to beat."""
+    rng = np.random.default_rng(seed)
+    images = np.zeros((count, *shape), np.float32)
+    for image in images:
+        edges = [np.sort(rng.choice(size + 1, 2, replace=False)) for size in shape]
+        image[tuple(slice(*pair) for pair in edges)] = 1
+    return images
+
+
+def gaussian(m, n):
+    return np.random.default_rng(1).standard_normal((m, n)) / np.sqrt(m)
+
+
+IMAGES, TEST, A = boxes(400), boxes(200, seed=1), gaussian(10, 35)
+
+
+def fit(images=IMAGES, A=A, **options):
+    quick = {"steps": 40, "batch_size": 16, "device": "cpu", "threads": 1, "progress": False}
+    return pycsgan.fit(images, A, **{**quick, **options})
+
+
+def error(decoder, images=TEST):
+    return metrics.mse(images, decoder.decode(decoder.measure(images)).image).mean()
+
+
+def least_squares_estimate(images, A, test):
+    """The textbook linear estimate, by regression of pixels on readings."""
+    flat, wanted = (x.reshape(len(x), -1).astype(np.float64) for x in (images, test))
+    mean = flat.mean(0)
+    gain = np.linalg.lstsq((flat - mean) @ A.T, flat - mean, rcond=1e-9)[0]
+    return (mean + (wanted - mean) @ A.T @ gain).reshape(test.shape)
+
+
+def linear_error(images=IMAGES, A=A, test=TEST):
+    return metrics.mse(test, least_squares_estimate(images, A, test)).mean()
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    return fit()
+
+
+def test_training_beats_the_linear_estimate_that_it_starts_from(decoder):
+    start = decoder.decode(decoder.measure(TEST), history=True).history[:, 0]
+    assert metrics.mse(TEST, start).mean() == pytest.approx(linear_error(), rel=0.05)
+    assert error(decoder) < 0.8 * linear_error()
+
+
+@pytest.mark.parametrize("shape", [(67,), (9, 18), (3, 5, 6), (6, 5, 3), (1, 4, 5), (2, 2, 3, 4)])
+def test_the_decoder_computes_what_was_trained(shape, monkeypatch):
+    recipes = []
+    validate = UnrolledRecipe.validate
+    monkeypatch.setattr(UnrolledRecipe, "validate", lambda r: recipes.append(r) or validate(r))
+    images = 3 * boxes(200, shape) + 10
+    decoder = fit(images, gaussian(images[0].size // 3, images[0].size), steps=6)
+    y = decoder.measure(images[:5])
+    trained = recipes[-1].decode_all(recipes[-1].best, torch.tensor(y))
+    np.testing.assert_allclose(decoder.decode(y).image, trained, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("shape", "planes"),
+    [
+        ((9,), (1, 1, 9)),
+        ((8, 6, 3), (3, 8, 6)),
+        ((3, 8, 6), (3, 8, 6)),
+        ((8, 6, 1), (1, 8, 6)),
+        ((2, 5, 8, 6), (10, 8, 6)),
+    ],
+)
+def test_colour_is_found_on_either_side(shape, planes):
+    images, layout = torch.rand(2, *shape), Layout(shape)
+    assert layout.to_planes(images).shape == (2, *planes)
+    assert torch.equal(layout.from_planes(layout.to_planes(images)), images)
+
+
+@pytest.mark.parametrize(("gain", "unit"), [(2000, 1), (1e-6, 1), (1, 1e-4), (1, 4095)])
+def test_units_do_not_matter(decoder, gain, unit):
+    scaled = fit(IMAGES * unit, A * gain)
+    assert error(scaled, TEST * unit) / unit**2 == pytest.approx(error(decoder), rel=0.1)
+
+
+def test_zero_and_duplicate_rows_do_no_harm():
+    assert error(fit(A=np.vstack([A, A[:4], 0 * A]))) < 0.85 * linear_error()
+
+
+def test_a_matlab_matrix_and_integer_images_come_back_the_right_way_round():
+    decoder = fit((255 * IMAGES).astype(np.uint8), order="F")
+    y = np.stack([A @ image.ravel("F") for image in TEST])
+    assert metrics.mse(TEST, decoder.decode(y).image).mean() < linear_error()
+
+
+@pytest.mark.filterwarnings(LOST_TO_LINEAR)
+@pytest.mark.parametrize("m", [10, 30])
+def test_twenty_images_are_called_few_and_do_as_well_as_the_linear_estimate(m):
+    with pytest.warns(UserWarning, match="20 training images are few"):
+        decoder = fit(IMAGES[:20], gaussian(m, 35))
+    assert error(decoder) <= linear_error(IMAGES[:20], gaussian(m, 35))
+    assert decoder.decode(decoder.measure(TEST)).ok.mean() > 0.9
+
+
+def test_training_that_fails_gives_the_linear_estimate(monkeypatch):
+    monkeypatch.setattr("pycsgan.training.unrolled._LEARNING_RATE", 1.0)
+    # Gaussian images, for which nothing beats the linear estimate.
+    images = np.random.default_rng(0).standard_normal((300, 5, 7)).cumsum(1)
+    with pytest.warns(UserWarning, match="did not beat"):
+        decoder = fit(images, steps=3)
+    result = decoder.decode(decoder.measure(images), history=True)
+    np.testing.assert_allclose(result.image, result.history[:, 0], atol=1e-5)
+    assert error(decoder, images) == pytest.approx(linear_error(images, A, images), rel=0.05)
+
+
+def test_frames_unlike_the_training_data_are_flagged(decoder):
+    y = decoder.measure(TEST)
+    assert decoder.decode(metrics.add_noise(y, 30, seed=0)).ok.mean() > 0.98
+    for wrong in (1000 * y, 3 * y + 100):
+        assert (decoder.decode(wrong).status == Status.UNUSUAL).all()
+    assert np.isfinite(decoder.decode(0 * y).image).all()
+
+
+@pytest.mark.filterwarnings(LOST_TO_LINEAR)
+def test_a_stated_snr_is_trained_and_calibrated_for(decoder):
+    y = metrics.add_noise(decoder.measure(TEST), 0, seed=0)
+    tuned, default = fit(snr_db=0).decode(y), decoder.decode(y)
+    assert metrics.mse(TEST, tuned.image).mean() < 0.8 * metrics.mse(TEST, default.image).mean()
+    assert tuned.ok.mean() > 0.95
+
+
+def test_an_interrupted_fit_resumes_to_the_same_file(decoder, tmp_path, monkeypatch):
+    step, state = UnrolledRecipe.step, torch.get_rng_state()
+
+    def interrupted(recipe, batch):
+        if batch.step == 16:
+            signal.raise_signal(signal.SIGINT)
+        return step(recipe, batch)
+
+    monkeypatch.setattr(UnrolledRecipe, "step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        fit(checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="A was"):
+        fit(A=2 * A, checkpoint=tmp_path / "run")
+    fit(checkpoint=tmp_path / "run").save(tmp_path / "resumed.csgan")
+    decoder.save(tmp_path / "whole.csgan")
+    assert (tmp_path / "resumed.csgan").read_bytes() == (tmp_path / "whole.csgan").read_bytes()
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_whitened_readings_have_unit_covariance_at_the_mean_noise_power():
+    images = torch.tensor(boxes(3000))
+    linear = fit_linear(images[500:], images[:500], torch.tensor(A), snr_db=10)
+    y = images.flatten(1).numpy() @ A.T
+    assert np.sqrt(np.mean(y**2) / 10) == pytest.approx(linear.noise.usual, rel=0.05)
+    y += linear.noise.rms * np.random.default_rng(0).standard_normal(y.shape)
+    weight, bias = (part.numpy() for part in linear.standardiser)
+    whitened = y @ weight.T + bias
+    np.testing.assert_allclose(whitened.T @ whitened / len(y), np.eye(10), atol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"A": A.T}, "transposed"),
+        ({"A": A * np.nan}, "finite"),
+        ({"A": np.ones((9000, 35))}, "at most 8,192 readings"),
+        ({"images": IMAGES[:3]}, "at least 4"),
+        ({"images": 0 * IMAGES + 0.3}, "all the same"),
+        ({"images": np.concatenate([IMAGES, IMAGES[:1] * np.nan])}, "image 400 holds NaN"),
+        ({"minutes": 1}, "one of minutes and steps"),
+        ({"iterations": 0}, "iterations"),
+        ({"snr_db": np.nan}, "snr_db"),
+        ({"method": "vae"}, "batch_size belong to"),
+        ({"method": "gan", "batch_size": None}, "unrolled.*mcdcgan"),
+        ({"device": "gpu"}, "'cpu', 'cuda'"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**mistake)
