@@ -159,5 +159,7 @@ bool walk(const Program& program, size_t begin, size_t end, int32_t loop_limit, 
 double instruction_work(const Program& program, const Instruction& instruction);
 // The same for a whole decode of one frame.
 double frame_work(const Program& program);
+// How often each instruction runs for one frame.
+std::vector<double> run_counts(const Program& program);
 
 }  // namespace csgan
