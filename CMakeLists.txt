@@ -1,0 +1,81 @@
+cmake_minimum_required(VERSION 3.25)
+project(csgan LANGUAGES C CXX)
+
+set(CSGAN_CUDA AUTO CACHE STRING "The CUDA back end: AUTO, ON, OFF, or EMULATED for tests")
+set(CSGAN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
+option(CSGAN_WERROR "Treat warnings as errors" OFF)
+option(CSGAN_TESTS "Build the native test programs" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
+if(CSGAN_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
+endif()
+if(CSGAN_SANITIZE)
+  add_compile_options(-fsanitize=${CSGAN_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${CSGAN_SANITIZE})
+endif()
+
+add_library(csgan SHARED
+  csrc/core/api.cpp
+  csrc/core/checksum.cpp
+  csrc/core/file_format.cpp
+  csrc/core/memory_plan.cpp
+  csrc/core/program.cpp
+  csrc/core/self_test.cpp
+  csrc/core/validate.cpp)
+target_include_directories(csgan PUBLIC csrc/include PRIVATE csrc)
+find_package(Threads REQUIRED)
+target_link_libraries(csgan PRIVATE Threads::Threads)
+add_subdirectory(csrc/cpu)
+
+# CMake looks for nvcc only on PATH, where the toolkit's installer does not put it.
+if(CSGAN_CUDA MATCHES "^(AUTO|ON)$" AND NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  find_program(CSGAN_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+               PATH_SUFFIXES bin)
+  if(CSGAN_NVCC)
+    set(CMAKE_CUDA_COMPILER "${CSGAN_NVCC}")
+  endif()
+endif()
+if(CSGAN_CUDA STREQUAL "AUTO")
+  if((CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX}) AND EXISTS "${PROJECT_SOURCE_DIR}/csrc/cuda/CMakeLists.txt")
+    set(CSGAN_CUDA ON)
+  else()
+    set(CSGAN_CUDA OFF)
+  endif()
+endif()
+message(STATUS "CUDA back end: ${CSGAN_CUDA}")
+if(CSGAN_CUDA STREQUAL "ON")
+  # enable_language would otherwise set the compiler's own default, hiding the user's silence.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
+  endif()
+  enable_language(CUDA)
+endif()
+if(CSGAN_CUDA)
+  add_subdirectory(csrc/cuda)
+else()
+  target_sources(csgan PRIVATE csrc/core/no_cuda.cpp)
+endif()
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_native NO_EXTRAS csrc/python/module.cpp)
+  target_link_libraries(_native PRIVATE csgan)
+  set_target_properties(_native PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
+  install(TARGETS csgan _native LIBRARY DESTINATION pycsgan)
+endif()
+
+if(CSGAN_TESTS)
+  add_subdirectory(tests/native)
+endif()

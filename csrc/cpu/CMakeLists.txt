@@ -1,0 +1,27 @@
+target_sources(csgan PRIVATE
+  backend.cpp
+  direct_layer.cpp
+  kernels.cpp
+  matrix_layers.cpp
+  plan.cpp
+  small_layers.cpp
+  thread_pool.cpp
+  winograd_layer.cpp
+  worker.cpp)
+
+# The same kernels, once for each instruction set. On Arm the baseline is NEON.
+function(add_instruction_set name)
+  add_library(csgan_${name} OBJECT simd/instruction_set.cpp)
+  target_include_directories(csgan_${name} PRIVATE .. ../include)
+  target_compile_definitions(csgan_${name} PRIVATE CSGAN_ISA=${name})
+  # The loops are unrolled by hand; -O3 would only multiply the code. Never add -ffast-math.
+  target_compile_options(csgan_${name} PRIVATE
+    $<$<CONFIG:Release>:-O2> -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(csgan PRIVATE csgan_${name})
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx512f -mavx512vl -mavx512dq -mavx512bw -mfma)
+endif()

@@ -1,0 +1,130 @@
+// The CPU's models and contexts: a plan, and workers that share out a batch.
+#include "core/backend.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/self_test.h"
+#include "cpu/denormals.h"
+#include "cpu/matrix_layers.h"
+#include "cpu/thread_pool.h"
+#include "cpu/worker.h"
+
+namespace csgan::cpu {
+namespace {
+
+// A batch as groups of nearly equal size.
+class Groups final : public Tasks {
+ public:
+  Groups(std::vector<Worker>& workers, const Schedule& schedule, const Job& job, size_t threads)
+      : count(std::min(job.frames, round_up(divide_up(job.frames, schedule.frames), threads))),
+        interruption(job),
+        workers_(workers),
+        schedule_(schedule),
+        job_(job) {}
+
+  void run(size_t thread, size_t group) override {
+    if (interruption.raised()) return;
+    const size_t size = job_.frames / count, larger = job_.frames % count;
+    workers_[thread].run(schedule_, job_, group * size + std::min(group, larger),
+                         size + (group < larger), interruption);
+  }
+  void idle() override { interruption.poll(); }
+
+  const size_t count;
+  Interruption interruption;
+
+ private:
+  std::vector<Worker>& workers_;
+  const Schedule& schedule_;
+  const Job& job_;
+};
+
+class CpuContext final : public Context {
+ public:
+  CpuContext(const Plan& plan, size_t threads)
+      : plan_(plan), name_(plan.kernels.name), pool_(threads) {
+    workers_.reserve(threads);
+    while (workers_.size() < threads) workers_.emplace_back(plan, workers_.empty());
+    for (const Schedule* schedule : {&plan.grouped(), &plan.single()}) {
+      replay_test_frame(plan.program, 1, [&](const Job& job) { run(*schedule, job); });
+    }
+  }
+
+  bool decode(const Job& job) override { return run(plan_.schedule_for(job.frames), job); }
+  void enqueue(const Job&, void*) override {
+    fail(CSGAN_ERROR_ARGUMENT, "only a CUDA decoder can enqueue on a stream");
+  }
+  const std::string& kernels() const override { return name_; }
+
+ private:
+  bool run(const Schedule& schedule, const Job& job) {
+    // Waking a thread takes about as long as this many multiply-adds.
+    constexpr double kLeastWorkPerThread = 4e6;
+    const double worthwhile = plan_.work * job.frames / kLeastWorkPerThread;
+    const size_t threads = size_t(std::clamp(worthwhile, 1.0, double(workers_.size())));
+    Groups groups(workers_, schedule, job, threads);
+    if (threads > 1 && groups.count > 1) {
+      pool_.run(groups, groups.count);
+    } else {
+      for (size_t group = 0; group < groups.count; ++group) groups.run(0, group);
+    }
+    return !groups.interruption.raised();
+  }
+
+  const Plan& plan_;
+  const std::string name_;
+  std::vector<Worker> workers_;
+  ThreadPool pool_;
+};
+
+class CpuModel final : public Model {
+ public:
+  CpuModel(const Kernels& kernels, const Program& program) : plan_(kernels, program) {}
+
+  std::unique_ptr<Context> create_context(const csgan_context_options& options) const override {
+    constexpr int32_t kMaxThreads = 1024;
+    if (options.threads < 0 || options.threads > kMaxThreads) {
+      fail(CSGAN_ERROR_ARGUMENT, "threads must be from 1 to ", kMaxThreads, "; got ",
+           options.threads);
+    }
+    return std::make_unique<CpuContext>(plan_, std::max(options.threads, 1));
+  }
+
+ private:
+  const Plan plan_;
+};
+
+std::unique_ptr<Model> create_model(const Program& program, const csgan_model_options& options) {
+  if (options.precision != CSGAN_FLOAT32) {
+    fail(CSGAN_ERROR_ARGUMENT, "half precision needs the CUDA device; the CPU runs in float32");
+  }
+  const FlushDenormals flush;
+  return std::make_unique<CpuModel>(choose_kernels(options.kernels), program);
+}
+
+void gradient_step(const csgan_gradient_step_args& args) {
+  constexpr size_t kGroup = 24;  // frames whose pixels stay in the cache between the two halves
+  static const Kernels& kernels = choose_kernels("");
+  const FlushDenormals flush;
+  const size_t m = args.readings, n = args.pixels;
+  for (size_t first = 0; first < args.frames; first += kGroup) {
+    run_data_step(kernels, {std::min(kGroup, args.frames - first), m, n, args.matrix, args.matrix,
+                            args.step, m, n, args.x + first * n, args.y + first * m,
+                            args.misfit + first * m, args.out + first * n});
+  }
+}
+
+std::string describe() {
+  std::string text = "instruction sets:";
+  for (const Kernels* kernels : available_kernels()) text += join(" ", kernels->name);
+  return text + "\n";
+}
+
+}  // namespace
+}  // namespace csgan::cpu
+
+const csgan::Backend& csgan::cpu_backend() {
+  static constexpr Backend backend = {cpu::create_model, cpu::gradient_step, cpu::describe};
+  return backend;
+}

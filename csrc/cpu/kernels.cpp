@@ -1,0 +1,43 @@
+// Finds which instruction sets this processor runs.
+#include "cpu/kernels.h"
+
+#include <cstdlib>
+
+#include "core/error.h"
+
+namespace csgan::cpu {
+
+// clang-format off
+namespace baseline { extern const Kernels kKernels; }
+namespace avx2 { extern const Kernels kKernels; }
+namespace avx512 { extern const Kernels kKernels; }
+// clang-format on
+
+std::vector<const Kernels*> available_kernels() {
+  std::vector<const Kernels*> found;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw")) {
+      found.push_back(&avx512::kKernels);
+    }
+    found.push_back(&avx2::kKernels);
+  }
+#endif
+  found.push_back(&baseline::kKernels);
+  return found;
+}
+
+const Kernels& choose_kernels(const std::string& name) {
+  const char* forced = std::getenv("CSGAN_CPU_KERNELS");
+  const std::string wanted = name.empty() && forced ? forced : name;
+  std::string names;
+  for (const Kernels* kernels : available_kernels()) {
+    if (wanted.empty() || wanted == kernels->name) return *kernels;
+    names += join(names.empty() ? "" : ", ", kernels->name);
+  }
+  fail(CSGAN_ERROR_ARGUMENT, name.empty() ? "CSGAN_CPU_KERNELS" : "kernels", " is '", wanted,
+       "', but this processor runs: ", names);
+}
+
+}  // namespace csgan::cpu

@@ -1,0 +1,81 @@
+#include "cpu/matrix_layers.h"
+
+#include <algorithm>
+
+namespace csgan::cpu {
+namespace {
+
+class MatrixLayer final : public Layer {
+ public:
+  MatrixLayer(const Kernels& kernels, const Program& program, const Instruction& instruction)
+      : kernels_(kernels),
+        op_(instruction.op),
+        matrix_(program.floats(instruction.weight)),
+        correction_(program.floats(instruction.table)),
+        length_(program.buffers[op_ == Op::kDenseTransposed ? instruction.dst : instruction.src]),
+        rows_(program.constants[instruction.weight].size / length_) {}
+
+  size_t scratch_size(size_t frames) const override { return frames * frame_stride(rows_); }
+
+  void run(const Call& call) const override {
+    const size_t frames = call.frames;
+    const size_t short_stride = frame_stride(rows_), long_stride = frame_stride(length_);
+    const Strided<const float> matrix = {matrix_, rows_, length_};
+    if (op_ == Op::kDataStep) {
+      run_data_step(kernels_,
+                    {frames, rows_, length_, matrix_, correction_, call.out.scale, short_stride,
+                     long_stride, call.src, call.aux[0], call.scratch, call.out.dst});
+    } else if (op_ == Op::kDense) {
+      kernels_.project(matrix, {call.src, frames, long_stride}, length_,
+                       {call.out.dst, frames, short_stride});
+      finish_in_place(kernels_, call, rows_);
+    } else {
+      kernels_.combine(matrix, {call.src, frames, short_stride}, length_, 1, nullptr,
+                       {call.out.dst, frames, long_stride}, nullptr);
+      finish_in_place(kernels_, call, length_);
+    }
+  }
+
+ private:
+  const Kernels& kernels_;
+  const Op op_;
+  const float* const matrix_;
+  const float* const correction_;
+  const size_t length_, rows_;
+};
+
+}  // namespace
+
+void run_data_step(const Kernels& kernels, const DataStep& step) {
+  // With few frames the time goes on fetching A. Taking eight rows through both halves of the step
+  // while they are in the cache fetches it once, and adds up the same terms in the same order.
+  constexpr size_t kFusedRows = 8, kFusedFrames = 4, kCachedEntries = 64 * 1024;
+  const bool fused = step.correction == step.matrix && step.frames <= kFusedFrames &&
+                     step.readings * step.pixels > kCachedEntries;
+  const size_t block = fused ? kFusedRows : step.readings;
+  for (size_t first = 0; first < step.readings; first += block) {
+    const size_t rows = std::min(block, step.readings - first), corner = first * step.pixels;
+    kernels.project({step.matrix + corner, rows, step.pixels},
+                    {step.x, step.frames, step.pixel_stride}, step.pixels,
+                    {step.misfit + first, step.frames, step.reading_stride});
+    for (size_t frame = 0; frame < step.frames; ++frame) {
+      const size_t start = frame * step.reading_stride + first;
+      for (size_t index = start; index < start + rows; ++index) {
+        step.misfit[index] = step.y[index] - step.misfit[index];
+      }
+    }
+    const bool last = first + rows == step.readings;
+    kernels.combine({step.correction + corner, rows, step.pixels},
+                    {step.misfit + first, step.frames, step.reading_stride}, step.pixels,
+                    step.scale, first == 0 ? step.x : step.out,
+                    {step.out, step.frames, step.pixel_stride},
+                    last ? nullptr : step.matrix + corner + rows * step.pixels);
+  }
+}
+
+std::unique_ptr<Layer> make_matrix_layer(const Kernels& kernels, const Program& program,
+                                         const Instruction& instruction) {
+  return std::make_unique<MatrixLayer>(kernels, program, instruction);
+}
+
+}  // namespace csgan::cpu

@@ -1,0 +1,168 @@
+#include "cpu/plan.h"
+
+#include <cstring>
+#include <functional>
+#include <set>
+
+#include "cpu/direct_layer.h"
+#include "cpu/matrix_layers.h"
+#include "cpu/small_layers.h"
+#include "cpu/winograd_layer.h"
+
+namespace csgan::cpu {
+namespace {
+
+bool is_filter(Op op) { return op <= Op::kConvTransposed; }
+
+// Enough frames to share each fetch of the weights well, short of a large workspace or of a single
+// instruction so long that an interrupt has to wait for it.
+size_t choose_group(const Program& program, const MemoryPlan& memory) {
+  constexpr double kMaxFrames = 24, kMaxFloats = 4 << 20, kMaxInstructionWork = 2e9;
+  double frames = std::min(kMaxFrames, kMaxFloats / memory.size);
+  for (const Instruction& instruction : program.instructions) {
+    frames = std::min(frames, kMaxInstructionWork / (instruction_work(program, instruction) + 1));
+  }
+  return std::max<size_t>(1, size_t(frames));
+}
+
+// How fast weights arrive, going by the cache that the whole program's weights fit in.
+double choose_bytes_per_cycle(const Program& program) {
+  const size_t bytes = program.file.size();
+  return bytes < (200 << 10) ? 40 : bytes < (8 << 20) ? 20 : 10;
+}
+
+// One way to compute a filter.
+struct Choice {
+  int32_t id;
+  Cost cost;
+  std::function<std::unique_ptr<Layer>()> make;
+};
+
+}  // namespace
+
+class Planner {
+ public:
+  explicit Planner(Plan& plan)
+      : plan_(plan),
+        program_(plan.program),
+        kernels_(plan.kernels),
+        group_(choose_group(program_, plan.memory)),
+        bytes_per_cycle_(choose_bytes_per_cycle(program_)),
+        runs_(run_counts(program_)) {
+    for (const Instruction& instruction : program_.instructions) {
+      uses_.emplace(instruction.weight, instruction.op);
+      if (instruction.op == Op::kDataStep) uses_.emplace(instruction.table, instruction.op);
+    }
+  }
+
+  void run() {
+    std::vector<Cost> single_costs, grouped_costs;
+    plan_.single_ = make_schedule(1, single_costs);
+    plan_.grouped_ = make_schedule(group_, grouped_costs);
+    size_t& least = plan_.least_grouped_;
+    while (least < group_ && cycles(grouped_costs, least) > least * cycles(single_costs, 1)) {
+      ++least;
+    }
+  }
+
+ private:
+  double cycles(const std::vector<Cost>& costs, size_t frames) const {
+    double total = 0;
+    for (size_t index = 0; index < costs.size(); ++index) {
+      total += runs_[index] * costs[index].cycles(frames, bytes_per_cycle_);
+    }
+    return total;
+  }
+
+  Schedule make_schedule(size_t frames, std::vector<Cost>& costs) {
+    Schedule schedule = {frames, {}};
+    for (const Instruction& instruction : program_.instructions) {
+      Step& step = schedule.steps.emplace_back();
+      costs.emplace_back();
+      step.work = instruction_work(program_, instruction);
+      if (instruction.op == Op::kSnapshot || instruction.op == Op::kRepeat) continue;
+      const Choice choice = choose(instruction, frames);
+      costs.back() = choice.cost;
+      step.layer = layer_for(instruction, choice);
+      step.period = epilogue_period(program_, instruction);
+      step.bias = bias_for(instruction.epilogue.bias, step.period);
+      schedule.scratch_size = std::max(schedule.scratch_size, step.layer->scratch_size(frames));
+    }
+    return schedule;
+  }
+
+  // A dense layer's matrix that also runs the other way is kept once, so that it fills half as
+  // much of the cache. Short rows, and groups of frames on a network's weights, do better packed.
+  bool reads_in_place(const Instruction& instruction, size_t frames) const {
+    constexpr int32_t kLeastRowLength = 128;
+    const bool forward = instruction.op == Op::kDense;
+    if (!forward && instruction.op != Op::kDenseTransposed) return false;
+    const auto used_by = [&](Op op) { return uses_.count({instruction.weight, op}) > 0; };
+    return used_by(Op::kDataStep) ||
+           (frames == 1 && used_by(forward ? Op::kDenseTransposed : Op::kDense) &&
+            program_.buffers[forward ? instruction.src : instruction.dst] >= kLeastRowLength);
+  }
+
+  Choice choose(const Instruction& instruction, size_t frames) const {
+    if (instruction.op == Op::kDataStep || reads_in_place(instruction, frames)) {
+      const double entries = double(program_.constants[instruction.weight].size);
+      return {-1,
+              {0.7 * instruction_work(program_, instruction) / kernels_.lanes, 4 * entries},
+              [&] { return make_matrix_layer(kernels_, program_, instruction); }};
+    }
+    if (!is_filter(instruction.op)) {
+      return {0, {}, [&] { return make_small_layer(kernels_, program_, instruction); }};
+    }
+    const Filter filter(program_, instruction);
+    std::vector<Choice> choices;
+    for (const bool thin : {false, true}) {
+      choices.push_back(
+          {int32_t(choices.size()), direct_cost(kernels_, filter, thin),
+           [this, filter, thin] { return make_direct_layer(kernels_, filter, thin, group_); }});
+    }
+    for (const WinogradVariant variant : winograd_variants(filter)) {
+      choices.push_back({int32_t(choices.size()), winograd_cost(kernels_, filter, variant),
+                         [this, filter, variant] {
+                           return make_winograd_layer(kernels_, filter, variant, group_);
+                         }});
+    }
+    return *std::min_element(choices.begin(), choices.end(), [&](const Choice& a, const Choice& b) {
+      return a.cost.cycles(frames, bytes_per_cycle_) < b.cost.cycles(frames, bytes_per_cycle_);
+    });
+  }
+
+  // Unrolled iterations, and the two schedules, share the packed weights of equal layers.
+  const Layer* layer_for(const Instruction& instruction, const Choice& choice) {
+    const auto make = [&] { return plan_.layers_.emplace_back(choice.make()).get(); };
+    if (!is_filter(instruction.op)) return make();
+    std::vector<int32_t> key(sizeof(Geometry) / sizeof(int32_t));
+    std::memcpy(key.data(), &instruction.geometry, sizeof(Geometry));
+    key.insert(key.end(), {int32_t(instruction.op), instruction.weight,
+                           program_.buffers[instruction.src], choice.id});
+    const Layer*& layer = shared_[key];
+    return layer ? layer : layer = make();
+  }
+
+  const float* bias_for(int32_t constant, size_t period) {
+    if (constant == kNone) return nullptr;
+    AlignedArray<float>& bias = plan_.biases_[{constant, period}];
+    if (!bias.data()) bias = repeat_constant(program_, constant, period);
+    return bias.data();
+  }
+
+  Plan& plan_;
+  const Program& program_;
+  const Kernels& kernels_;
+  const size_t group_;
+  const double bytes_per_cycle_;
+  const std::vector<double> runs_;
+  std::set<std::pair<int32_t, Op>> uses_;  // of constants as matrices
+  std::map<std::vector<int32_t>, const Layer*> shared_;
+};
+
+Plan::Plan(const Kernels& chosen, const Program& given)
+    : kernels(chosen), program(given), memory(plan_memory(given)), work(frame_work(given)) {
+  Planner(*this).run();
+}
+
+}  // namespace csgan::cpu

@@ -1,0 +1,173 @@
+// Products whose vectors run along the depth. They need no packing, and waste no lanes when there
+// are few columns: thin last layers, and both halves of the data step.
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+namespace csgan::cpu::CSGAN_ISA {
+
+constexpr int kDotColumns = 3;
+constexpr int dot_rows(int columns) { return 9 * columns < kRegisters ? 8 : 4; }
+
+// totals[c][r] = rows[r] . columns[c]. A row is `segments`; a column is the same, end to end.
+template <int kColumns, int kRows = dot_rows(kColumns)>
+CSGAN_INLINE void dot_tile(const float* const (&rows)[kRows], const float* columns,
+                           size_t column_stride, const Segment* segments, size_t segment_count,
+                           float (&totals)[kColumns][16]) {
+  Vec sums[kColumns][kRows] = {};
+  const auto accumulate = [&](ptrdiff_t index, auto read) __attribute__((always_inline)) {
+    Vec column_values[kColumns];
+    CSGAN_UNROLL
+    for (int column = 0; column < kColumns; ++column) {
+      column_values[column] = read(columns + column * column_stride);
+    }
+    CSGAN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      Vec value = read(rows[row] + index);
+      if constexpr (kColumns > 1) value = in_register(value);
+      CSGAN_UNROLL
+      for (int column = 0; column < kColumns; ++column) {
+        sums[column][row] += value * column_values[column];
+      }
+    }
+  };
+  for (size_t segment = 0; segment < segment_count; ++segment) {
+    ptrdiff_t index = segments[segment].offset;
+    const ptrdiff_t end = index + segments[segment].length;
+    for (; index + kLanes <= end; index += kLanes, columns += kLanes) {
+      accumulate(index, [](const float* from) { return load(from); });
+    }
+    if (index < end) {
+      accumulate(index, [&](const float* from) { return load_first(from, end - index); });
+      columns += end - index;
+    }
+  }
+  CSGAN_UNROLL
+  for (int column = 0; column < kColumns; ++column) sum_lanes(sums[column], totals[column]);
+}
+
+// Calls emit(row, column, total) for rows [begin, end) and kColumns columns. A short last tile
+// repeats its last row.
+template <int kColumns, class RowAt, class Emit>
+CSGAN_INLINE void dot_rows_by_columns(size_t begin, size_t end, RowAt row_at, const float* columns,
+                                      size_t column_stride, const Segment* segments,
+                                      size_t segment_count, Emit emit) {
+  constexpr int kRows = dot_rows(kColumns);
+  for (; begin < end; begin += kRows) {
+    const float* rows[kRows];
+    CSGAN_UNROLL
+    for (int row = 0; row < kRows; ++row) rows[row] = row_at(least(begin + row, end - 1));
+    float totals[kColumns][16];
+    dot_tile<kColumns>(rows, columns, column_stride, segments, segment_count, totals);
+    CSGAN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      if (begin + row >= end) break;
+      CSGAN_UNROLL
+      for (int column = 0; column < kColumns; ++column) {
+        emit(begin + row, column, totals[column][row]);
+      }
+    }
+  }
+}
+
+// Calls body(first, Int<count>) for groups of up to kDotColumns columns.
+template <class Body>
+CSGAN_INLINE void for_column_groups(size_t columns, Body body) {
+  for (size_t first = 0; first < columns; first += kDotColumns) {
+    with_constant<1, kDotColumns>(columns - first, [&](auto count) { body(first, count); });
+  }
+}
+
+inline void multiply_thin(const Rows& given, Strided<const float> weights, float* dst) {
+  const Rows rows = given;
+  for_column_groups(weights.count, [&](size_t first, auto count) {
+    dot_rows_by_columns<count.value>(
+        0, rows.count, [&](size_t row) { return rows.src + rows.starts[row]; },
+        weights.data + first * weights.stride, weights.stride, rows.segments, rows.segment_count,
+        [&](size_t row, int column, float total) {
+          dst[rows.targets[row] + first + column] = total;
+        });
+  });
+}
+
+// Both functions below work through stretches of this many columns, so that a stretch of every
+// frame stays in L2 and a stretch of eight rows of the matrix in L1.
+constexpr size_t kStretch = 1024;
+
+inline void project(Strided<const float> matrix, Strided<const float> vectors, size_t length,
+                    Strided<float> products) {
+  for (size_t start = 0; start < length; start += kStretch) {
+    const Segment stretch = {int32_t(start), int32_t(least(kStretch, length - start))};
+    for (size_t begin = 0; begin < matrix.count; begin += 8) {
+      for_column_groups(vectors.count, [&](size_t first, auto count) {
+        dot_rows_by_columns<count.value>(
+            begin, least(begin + 8, matrix.count),
+            [&](size_t row) { return matrix.data + row * matrix.stride; },
+            vectors.data + first * vectors.stride + start, vectors.stride, &stretch, 1,
+            [&](size_t row, int frame, float total) {
+              float& product = products.data[(first + frame) * products.stride + row];
+              product = start == 0 ? total : product + total;
+            });
+      });
+    }
+  }
+}
+
+// kRows rows of the matrix, added in order to `length` values of kFrames frames.
+template <int kRows, int kFrames>
+CSGAN_INLINE void combine_tile(const float* matrix, size_t matrix_stride, const float* amounts,
+                               size_t amount_stride, float scale, const float* base, float* out,
+                               size_t out_stride, size_t length, uintptr_t upcoming) {
+  Vec factors[kFrames][kRows];
+  CSGAN_UNROLL
+  for (int index = 0; index < kFrames * kRows; ++index) {
+    const int frame = index / kRows, row = index % kRows;
+    factors[frame][row] = splat(scale * amounts[frame * amount_stride + row]);
+  }
+  const auto step = [&](size_t index, size_t count) __attribute__((always_inline)) {
+    Vec sums[kFrames];
+    CSGAN_UNROLL
+    for (int frame = 0; frame < kFrames; ++frame) {
+      sums[frame] = base ? load_up_to(base + frame * out_stride + index, count) : Vec{};
+    }
+    CSGAN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Vec value = in_register(load_up_to(matrix + row * matrix_stride + index, count));
+      if (upcoming) prefetch_to_l2(upcoming + (row * matrix_stride + index) * sizeof(float));
+      CSGAN_UNROLL
+      for (int frame = 0; frame < kFrames; ++frame) sums[frame] += factors[frame][row] * value;
+    }
+    CSGAN_UNROLL
+    for (int frame = 0; frame < kFrames; ++frame) {
+      store_up_to(out + frame * out_stride + index, sums[frame], count);
+    }
+  };
+  size_t index = 0;
+  for (; index + kLanes <= length; index += kLanes) step(index, kLanes);
+  if (index < length) step(index, length - index);
+}
+
+inline void combine(Strided<const float> matrix, Strided<const float> amounts, size_t length,
+                    float scale, const float* base, Strided<float> out, const float* upcoming) {
+  constexpr int kRows = kRegisters / 4;  // times kDotColumns frames, their factors fill 3/4 of them
+  for (size_t start = 0; start < length; start += kStretch) {
+    for (size_t row = 0; row < matrix.count;) {
+      const size_t left = matrix.count - row, corner = row * matrix.stride + start;
+      const float* from = row == 0 ? base : out.data;
+      const auto add_rows = [&](auto rows) {
+        for_column_groups(out.count, [&](size_t first, auto frames) {
+          const size_t offset = first * out.stride + start;
+          combine_tile<rows.value, frames.value>(
+              matrix.data + corner, matrix.stride, amounts.data + first * amounts.stride + row,
+              amounts.stride, scale, from ? from + offset : nullptr, out.data + offset, out.stride,
+              least(kStretch, length - start),
+              upcoming && first == 0 ? reinterpret_cast<uintptr_t>(upcoming + corner) : 0);
+        });
+        row += rows.value;
+      };
+      left >= kRows ? add_rows(Int<kRows>{}) : left >= 3 ? add_rows(Int<3>{}) : add_rows(Int<1>{});
+    }
+  }
+}
+
+}  // namespace csgan::cpu::CSGAN_ISA

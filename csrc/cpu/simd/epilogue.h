@@ -1,0 +1,77 @@
+// Takes products to dst: scale, bias, addend, activation or gate, and residual.
+#pragma once
+
+#include "cpu/simd/activations.h"
+
+namespace csgan::cpu::CSGAN_ISA {
+
+// The commonest epilogue, which the product kernels apply while the sums are still in registers:
+// a scale, a bias, and a function that is linear on each side of zero.
+struct SimpleEpilogue {
+  bool applies;
+  float scale;
+  float slope;  // below zero
+  const float* bias;
+
+  CSGAN_INLINE explicit SimpleEpilogue(const Output& out)
+      : applies(!out.addend && !out.gate && !out.residual &&
+                out.activation <= Activation::kLeakyRelu),
+        scale(out.scale),
+        slope(out.activation == Activation::kIdentity ? 1
+              : out.activation == Activation::kRelu   ? 0
+                                                      : out.alpha),
+        bias(out.bias) {}
+
+  CSGAN_INLINE Vec bias_at(size_t column) const { return bias ? load(bias + column) : Vec{}; }
+  CSGAN_INLINE Vec operator()(Vec product, Vec bias_vector) const {
+    return activate<Activation::kLeakyRelu>(product * scale + bias_vector, slope);
+  }
+};
+
+template <Activation kActivation>
+CSGAN_INLINE Vec finish_vector(const Output& out, Vec product, size_t column, size_t offset) {
+  Vec v = product * out.scale + (out.bias ? load(out.bias + column) : Vec{});
+  if (out.addend) v += load(out.addend + offset);
+  v = out.gate ? v * derivative<kActivation>(load(out.gate + offset), out.alpha)
+               : activate<kActivation>(v, out.alpha);
+  return out.residual ? v + load(out.residual + offset) : v;
+}
+
+template <class Body>
+CSGAN_INLINE void with_activation(Activation activation, Body body) {
+  with_constant<0, int(Activation::kSqrt)>(size_t(activation), body);
+}
+
+// Columns [first, first + count) of each row, whose products are `stride` apart.
+inline __attribute__((noinline)) void finish_rows(const Output& output, const float* products,
+                                                  size_t stride, const int32_t* targets,
+                                                  size_t rows, size_t first, size_t count) {
+  with_activation(output.activation, [&](auto activation) {
+    const Output out = output;  // a copy, which the stores cannot be thought to change
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t index = 0; index < count; index += kLanes) {
+        const size_t column = first + index, offset = targets[row] + column;
+        const Vec product = load(products + row * stride + index);
+        store_up_to(out.dst + offset,
+                    finish_vector<Activation(activation.value)>(out, product, column, offset),
+                    count - index);
+      }
+    }
+  });
+}
+
+inline void finish(const Output& output, size_t offset, const float* src, const float* weight,
+                   size_t count) {
+  with_activation(output.activation, [&](auto activation) {
+    const Output out = output;
+    for (size_t index = 0; index < count; index += kLanes) {
+      Vec product = src ? load(src + index) : Vec{};
+      if (weight) product *= load(weight + index);
+      store_up_to(out.dst + offset + index,
+                  finish_vector<Activation(activation.value)>(out, product, index, offset + index),
+                  count - index);
+    }
+  });
+}
+
+}  // namespace csgan::cpu::CSGAN_ISA

@@ -1,0 +1,67 @@
+// Compiled once for each instruction set, with CSGAN_ISA naming it.
+#include "cpu/simd/dot.h"
+#include "cpu/simd/multiply.h"
+#include "cpu/simd/winograd.h"
+
+#define CSGAN_QUOTE(text) #text
+#define CSGAN_NAME(macro) CSGAN_QUOTE(macro)
+
+namespace csgan::cpu::CSGAN_ISA {
+namespace {
+
+void resample(const Geometry& given, const int32_t* table, const float* weight, const float* src,
+              float* dst) {
+  const Geometry geometry = given;
+  const size_t channels = geometry.src.channels, row_pitch = channels * geometry.src.width;
+  const size_t taps_y = geometry.kernel.y, taps_x = geometry.kernel.x;
+  const size_t columns = geometry.dst.height * taps_y;
+  const size_t end = columns + geometry.dst.width * taps_x;
+  for (size_t row = 0; row < columns; row += taps_y) {
+    for (size_t column = columns; column < end; column += taps_x, dst += channels) {
+      for (size_t channel = 0; channel < channels; channel += kLanes) {
+        Vec sum = {};
+        for (size_t y = row; y < row + taps_y; ++y) {
+          const float* line = src + table[y] * row_pitch + channel;
+          for (size_t x = column; x < column + taps_x; ++x) {
+            sum += load(line + table[x] * channels) * (weight[y] * weight[x]);
+          }
+        }
+        store_up_to(dst + channel, sum, channels - channel);
+      }
+    }
+  }
+}
+
+void adam(const AdamStep& given, const float* gradient, float* first, float* second, float* value,
+          size_t count) {
+  const AdamStep step = given;
+  for (size_t index = 0; index < count; index += kLanes) {
+    const Vec slope = load(gradient + index);
+    const Vec mean = load(first + index) * step.beta1 + slope * (1 - step.beta1);
+    const Vec square = load(second + index) * step.beta2 + slope * slope * (1 - step.beta2);
+    const Vec spread = square_root(square * step.second_correction) + step.epsilon;
+    store_up_to(first + index, mean, count - index);
+    store_up_to(second + index, square, count - index);
+    store_up_to(value + index, load(value + index) - mean * step.rate / spread, count - index);
+  }
+}
+
+}  // namespace
+
+extern const Kernels kKernels = {
+    CSGAN_NAME(CSGAN_ISA),
+    kLanes,
+    kPanelWidth,
+    tile_rows(kPanelVectors),
+    multiply,
+    multiply_thin,
+    project,
+    combine,
+    finish,
+    winograd_input,
+    winograd_output,
+    resample,
+    adam,
+};
+
+}  // namespace csgan::cpu::CSGAN_ISA

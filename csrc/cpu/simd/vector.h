@@ -1,0 +1,139 @@
+// The vector type of the instruction set that is being compiled.
+//
+// The headers in this folder belong to instruction_set.cpp alone. They call no inline function of
+// the standard library: the linker would keep one copy of it, perhaps in instructions that the
+// processor lacks.
+#pragma once
+
+#include <utility>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include "cpu/kernels.h"
+
+#define CSGAN_INLINE inline __attribute__((always_inline))
+#define CSGAN_UNROLL _Pragma("GCC unroll 36")
+
+namespace csgan::cpu::CSGAN_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * kLanes)));
+typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
+
+template <class T>
+constexpr T least(T a, T b) {
+  return b < a ? b : a;
+}
+constexpr size_t vectors_in(size_t floats) { return (floats + kLanes - 1) / kLanes; }
+
+// Subtracting zero, unlike adding it, changes no value and so compiles to a plain broadcast.
+CSGAN_INLINE Vec splat(float value) { return value - Vec{}; }
+CSGAN_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+CSGAN_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
+
+// These two touch only the first `count` lanes (1 to kLanes); the rest load as zero.
+#if defined(__AVX512F__)
+CSGAN_INLINE Vec load_first(const float* from, size_t count) {
+  return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+}
+CSGAN_INLINE void store_first(float* to, Vec value, size_t count) {
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+}
+#else
+CSGAN_INLINE Vec load_first(const float* from, size_t count) {
+#if defined(__AVX2__)
+  return _mm256_maskload_ps(from, __m256i(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(count)));
+#else
+  return Vec{from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, count > 3 ? from[3] : 0};
+#endif
+}
+// AVX2's masked store is slower than this on AMD processors.
+CSGAN_INLINE void store_first(float* to, Vec value, size_t count) {
+  CSGAN_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    if (lane < count) to[lane] = value[lane];
+  }
+}
+#endif
+
+// For the vector at the head of `remaining` floats.
+CSGAN_INLINE Vec load_up_to(const float* from, size_t remaining) {
+  return remaining >= kLanes ? load(from) : load_first(from, remaining);
+}
+CSGAN_INLINE void store_up_to(float* to, Vec value, size_t remaining) {
+  remaining >= kLanes ? store(to, value) : store_first(to, value, remaining);
+}
+
+// Takes an address rather than a pointer, since it may lie past the end of an array.
+CSGAN_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// Stops the compiler from loading a value again for each multiply that uses it.
+CSGAN_INLINE Vec in_register(Vec value) {
+#if defined(__x86_64__)
+  __asm__("" : "+v"(value));
+#endif
+  return value;
+}
+
+template <int kFirst, int... kLane>
+CSGAN_INLINE Vec alternate_lanes(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+#else
+  return __builtin_shuffle(a, b, IntVec{(kFirst + 2 * kLane)...});
+#endif
+}
+
+// The sums of neighbouring lanes: a's in the lower half, and b's in the upper.
+CSGAN_INLINE Vec add_pairs(Vec a, Vec b) {
+  constexpr std::make_integer_sequence<int, kLanes> lanes;
+  return alternate_lanes<0>(a, b, lanes) + alternate_lanes<1>(a, b, lanes);
+}
+
+// totals[i] = the sum of the lanes of vectors[i], in the same order for every i and kCount.
+// kCount is a power of two, and `totals` has room for a whole number of vectors.
+template <int kCount, int kWidth = kLanes>
+CSGAN_INLINE void sum_lanes(const Vec (&vectors)[kCount], float* totals) {
+  if constexpr (kWidth == 1) {
+    CSGAN_UNROLL
+    for (int index = 0; index < kCount; ++index) store(totals + index * kLanes, vectors[index]);
+  } else {
+    Vec halved[(kCount + 1) / 2];
+    CSGAN_UNROLL
+    for (int index = 0; index < kCount; index += 2) {
+      halved[index / 2] = add_pairs(vectors[index], vectors[least(index + 1, kCount - 1)]);
+    }
+    sum_lanes<(kCount + 1) / 2, kWidth / 2>(halved, totals);
+  }
+}
+
+template <int kValue>
+struct Int {
+  static constexpr int value = kValue;
+};
+
+// Calls body(Int<value>) for a run-time value from kLeast to kMost.
+template <int kLeast, int kMost, class Body>
+CSGAN_INLINE void with_constant(size_t value, Body body) {
+  if constexpr (kLeast < kMost) {
+    if (value < kMost) return with_constant<kLeast, kMost - 1>(value, body);
+  }
+  body(Int<kMost>{});
+}
+
+}  // namespace csgan::cpu::CSGAN_ISA

@@ -1,0 +1,133 @@
+#include "cpu/small_layers.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "csgan.h"
+
+namespace csgan::cpu {
+namespace {
+
+// base^exponent for a whole exponent, several times faster than std::pow.
+double whole_power(double base, float exponent) {
+  double result = 1;
+  for (uint32_t bits = exponent >= 0 && exponent < 1e9f ? uint32_t(exponent) : ~0u; bits;
+       bits >>= 1, base *= base) {
+    if (bits & 1) result *= base;
+  }
+  return result;
+}
+
+class SmallLayer final : public Layer {
+ public:
+  SmallLayer(const Kernels& kernels, const Program& program, const Instruction& instruction)
+      : kernels_(kernels),
+        program_(program),
+        instruction_(instruction),
+        size_(instruction.dst == kNone ? 1 : program.buffers[instruction.dst]),
+        src_size_(instruction.src == kNone ? 0 : program.buffers[instruction.src]),
+        factors_(repeat_constant(program, instruction.op == Op::kMap ? instruction.weight : kNone,
+                                 epilogue_period(program, instruction))) {}
+
+  void run(const Call& call) const override {
+    for (size_t frame = 0; frame < call.frames; ++frame) run_frame(call, frame);
+    const Op op = instruction_.op;
+    if (op == Op::kGather || op == Op::kResample || op == Op::kSumSquares) {
+      finish_in_place(kernels_, call, size_);
+    }
+  }
+
+ private:
+  void run_frame(const Call& call, size_t frame) const {
+    const size_t offset = frame * frame_stride(size_), scalar = frame * frame_stride(1);
+    const float* src = call.src + frame * frame_stride(src_size_);
+    float* dst = call.out.dst ? call.out.dst + offset : nullptr;
+    const int32_t* table = program_.integers(instruction_.table);
+    switch (instruction_.op) {
+      case Op::kMap:
+        for (size_t start = 0; start < size_; start += call.period) {
+          kernels_.finish(call.out, offset + start, src ? src + start : nullptr, factors_.data(),
+                          std::min(call.period, size_ - start));
+        }
+        break;
+      case Op::kGather:
+        for (size_t index = 0; index < size_; ++index) {
+          dst[index] = table[index] < 0 ? 0 : src[table[index]];
+        }
+        break;
+      case Op::kResample:
+        kernels_.resample(instruction_.geometry, table, program_.floats(instruction_.weight), src,
+                          dst);
+        break;
+      case Op::kSumSquares:
+        kernels_.project({src, 1, 0}, {src, 1, 0}, src_size_, {dst, 1, 0});
+        break;
+      case Op::kAdam: {
+        const auto [beta1, beta2, epsilon] = instruction_.parameters;
+        const float number = call.aux[2][scalar];
+        const AdamStep step = {float(call.out.scale / (1 - whole_power(beta1, number))),
+                               float(1 / (1 - whole_power(beta2, number))), beta1, beta2, epsilon};
+        kernels_.adam(step, src, call.aux[0] + offset, call.aux[1] + offset, dst, size_);
+        break;
+      }
+      case Op::kSelect:
+        if (call.aux[0][scalar] < call.aux[1][scalar] && src != dst) std::copy_n(src, size_, dst);
+        break;
+      default:  // FLAG
+        if (!(*src <= call.aux[0][scalar]) && call.statuses[frame] == CSGAN_FRAME_OK) {
+          call.statuses[frame] = instruction_.count;
+        }
+    }
+  }
+
+  const Kernels& kernels_;
+  const Program& program_;
+  const Instruction& instruction_;
+  const size_t size_, src_size_;
+  const AlignedArray<float> factors_;
+};
+
+}  // namespace
+
+size_t epilogue_period(const Program& program, const Instruction& instruction) {
+  if (instruction.dst == kNone) return 1;
+  const size_t size = program.buffers[instruction.dst];
+  size_t period = 1;
+  for (const int32_t constant :
+       {instruction.epilogue.bias, instruction.op == Op::kMap ? instruction.weight : kNone}) {
+    if (constant != kNone) period = std::lcm(period, program.constants[constant].size);
+  }
+  if (period < 1024) period = round_up(1024, std::lcm<size_t>(period, 16));
+  return std::min(period, size);
+}
+
+AlignedArray<float> repeat_constant(const Program& program, int32_t constant, size_t length) {
+  if (constant == kNone) return {};
+  AlignedArray<float> repeated(length + kSlack);
+  const size_t size = program.constants[constant].size;
+  for (size_t start = 0; start < length; start += size) {
+    std::copy_n(program.floats(constant), size, repeated.data() + start);
+  }
+  return repeated;
+}
+
+void finish_in_place(const Kernels& kernels, const Call& call, size_t size) {
+  const Output& out = call.out;
+  if (out.scale == 1 && !out.bias && !out.addend && !out.gate && !out.residual &&
+      out.activation == Activation::kIdentity) {
+    return;
+  }
+  for (size_t frame = 0; frame < call.frames; ++frame) {
+    for (size_t start = 0; start < size; start += call.period) {
+      const size_t offset = frame * frame_stride(size) + start;
+      kernels.finish(out, offset, out.dst + offset, nullptr, std::min(call.period, size - start));
+    }
+  }
+}
+
+std::unique_ptr<Layer> make_small_layer(const Kernels& kernels, const Program& program,
+                                        const Instruction& instruction) {
+  return std::make_unique<SmallLayer>(kernels, program, instruction);
+}
+
+}  // namespace csgan::cpu

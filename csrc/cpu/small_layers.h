@@ -1,0 +1,17 @@
+// The instructions that multiply by no matrix, and so have only one way to run.
+#pragma once
+
+#include "cpu/layer.h"
+
+namespace csgan::cpu {
+
+// The length to which a step's bias and MAP's weight are repeated: long enough for vector loops.
+size_t epilogue_period(const Program& program, const Instruction& instruction);
+// Followed by kSlack zeros; empty for kNone.
+AlignedArray<float> repeat_constant(const Program& program, int32_t constant, size_t length);
+
+// For MAP, GATHER, RESAMPLE, SUM_SQUARES, ADAM, SELECT and FLAG.
+std::unique_ptr<Layer> make_small_layer(const Kernels& kernels, const Program& program,
+                                        const Instruction& instruction);
+
+}  // namespace csgan::cpu
