@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+_FLOAT32 = np.dtype(np.float32)
+
 
 def is_tensor(value: Any) -> bool:
     """Whether `value` is a torch tensor, found without importing torch."""
@@ -35,3 +37,11 @@ def as_real_array(value: Any, name: str) -> np.ndarray:
             f"with dtype {array.dtype}"
         )
     return array
+
+
+def as_float32(value: Any, name: str) -> np.ndarray:
+    """`value` as the engine reads it. Numbers beyond float32 become infinite, for it to flag."""
+    if type(value) is np.ndarray and value.dtype == _FLOAT32 and value.flags.carray:
+        return value
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.require(as_real_array(value, name), _FLOAT32, "CAE")

@@ -1,0 +1,5 @@
+import sys
+
+from pycsgan.cli import main
+
+sys.exit(main())

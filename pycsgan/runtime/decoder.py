@@ -1,0 +1,194 @@
+"""`Decoder`, which every solver returns, and `load`."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pycsgan.runtime.arrays import as_float32, is_tensor
+from pycsgan.runtime.engine import Engine, Placement
+from pycsgan.runtime.fileformat import deserialize, serialize
+from pycsgan.runtime.program import NONE, Program
+from pycsgan.runtime.result import Result, warn_of_bad_frames
+from pycsgan.runtime.sensor import as_images
+from pycsgan.runtime.shapes import frames_of_images, frames_of_readings
+
+_BUNDLED = Path(__file__).parents[1] / "data"
+
+
+class Decoder:
+    """Turns readings `y = A x + noise` back into images. Any number of threads may share one.
+
+    Get one from `load`, `pycsgan.fit` or a solver's `compile`.
+    """
+
+    def __init__(self, source: bytes | memoryview | Path, placement: Placement) -> None:
+        self._placement = placement
+        self._engine = Engine(source, placement)
+        self.shape: tuple[int, ...] = self._engine.model.shape
+        """The shape of one image."""
+        self.readings: int = self._engine.model.readings
+        """m, the number of readings in one frame."""
+
+    @classmethod
+    def from_program(
+        cls,
+        program: Program,
+        *,
+        device: Any = "cpu",
+        threads: int | None = None,
+        precision: str = "fp32",
+        kernels: str | None = None,
+    ) -> "Decoder":
+        """A decoder that runs `program`. The options are those of `load`."""
+        return cls(serialize(program), Placement(device, threads, precision, kernels))
+
+    def __call__(self, y: Any, *, out: Any = None) -> Any:
+        """The image for readings (m,), or the images for (B, m). Warns of frames that are not OK.
+
+        On a GPU tensor there is no warning, since reading the statuses would stall the stream.
+        """
+        if is_tensor(y):
+            result = self.decode(y, out=out)
+            all_ok = y.is_cuda or not result.status.numpy().any()
+        else:
+            result, all_ok = self._decode_array(y, out, False)
+        if not all_ok:
+            warn_of_bad_frames(np.asarray(result.status))
+        return result.image
+
+    def decode(self, y: Any, *, out: Any = None, history: bool = False) -> Result:
+        """Decode readings (m,) or (B, m), with a residual and a status for each frame.
+
+        NumPy in gives NumPy out, and a tensor gives tensors on its device. `out` is a contiguous
+        float32 array of that kind to receive the images. `history` asks for every iterate.
+        A wrong shape or type raises; a bad frame only gets a status.
+        """
+        if is_tensor(y):
+            from pycsgan.runtime.tensors import decode_tensor
+
+            return decode_tensor(self._engine, y, out, history)
+        return self._decode_array(y, out, history)[0]
+
+    def _decode_array(self, y: Any, out: Any, history: bool) -> tuple[Result, bool]:
+        y = as_float32(y, "y")
+        frames = frames_of_readings(y.shape, self.readings)
+        if out is None:
+            out = np.empty(frames + self.shape, np.float32)
+        else:
+            _check_out(out, frames + self.shape)
+        residuals, statuses = np.empty(frames, np.float32), np.empty(frames, np.int32)
+        iterates = None
+        if history:
+            iterates = np.empty((*frames, self._engine.model.snapshots, *self.shape), np.float32)
+        context = self._engine.acquire()
+        try:
+            all_ok = context.decode(y, out, residuals, statuses, iterates)
+        finally:
+            self._engine.release(context)
+        return Result(out, residuals[()], statuses[()], iterates), all_ok
+
+    def measure(self, image: Any) -> Any:
+        """The float32 readings that the sensor would give, without noise, for one image or many.
+
+        Integer images are scaled by their dtype to [0, 1]. A tensor gives a tensor.
+        """
+        if is_tensor(image) and image.is_floating_point():
+            pixels = image.float()
+            matrix = pixels.new_tensor(self.matrix)
+        else:
+            pixels, matrix = as_images(image), self.matrix
+        frames = frames_of_images(tuple(pixels.shape), self.shape)
+        y = (pixels.reshape(-1, matrix.shape[1]) @ matrix.T).reshape(*frames, self.readings)
+        return image.float().new_tensor(y) if is_tensor(image) and not is_tensor(y) else y
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `.csgan` file. If that fails, a file already at `path` is left as it was."""
+        from pycsgan.runtime.atomic import write_atomically
+
+        write_atomically(path, memoryview(self._engine.model))
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The program in the file. Its constants are read-only."""
+        return deserialize(memoryview(self._engine.model))
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """A, read-only, as (m, n) float32 acting on `image.reshape(-1)`."""
+        if self.program.matrix == NONE:
+            raise ValueError("this decoder's program holds no sensing matrix")
+        return self.program.constants[self.program.matrix].reshape(self.readings, -1)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """How the decoder was made: its solver, settings and training."""
+        return self.program.metadata
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._engine.gpu is None else f"cuda:{self._engine.gpu}"
+
+    @property
+    def threads(self) -> int:
+        return self._engine.threads
+
+    @property
+    def kernels(self) -> str:
+        """The kernels that were chosen. Pass it as `kernels=` to get the same ones again."""
+        return self._engine.kernels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Decoder, (bytes(memoryview(self._engine.model)), self._placement)
+
+    def __repr__(self) -> str:
+        return f"<Decoder: {self.readings} readings to shape {self.shape}, on {self.device}>"
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.stem for path in _BUNDLED.glob("*.csgan"))
+
+
+def load(
+    name: str | os.PathLike[str],
+    *,
+    device: Any = "cpu",
+    threads: int | None = None,
+    precision: str = "fp32",
+    kernels: str | None = None,
+) -> Decoder:
+    """Open a bundled decoder, such as "mnist-5", or a `.csgan` file.
+
+    Args:
+        device: "cpu", "cuda" or "cuda:N".
+        threads: CPU threads for a batch. None uses every core that the process may run on.
+        precision: "fp32", or on CUDA "fp16" for tensor cores.
+        kernels: A value of `Decoder.kernels`, to pin the choice. None takes the fastest.
+
+    Raises:
+        FileNotFoundError: There is no such file or bundled decoder.
+        ValueError: The file is damaged or is not a decoder.
+        RuntimeError: The device is missing, or decodes the file's test frame wrongly.
+    """
+    placement = Placement(device, threads, precision, kernels)
+    path = _BUNDLED / f"{name}.csgan" if name in bundled_names() else Path(name).expanduser()
+    if not path.exists():
+        raise FileNotFoundError(
+            f"there is no file {path}, and the bundled decoders are: {', '.join(bundled_names())}"
+        )
+    try:
+        return Decoder(path, placement)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def _check_out(out: Any, shape: tuple[int, ...]) -> None:
+    if not isinstance(out, np.ndarray) or out.dtype != np.float32:
+        got = getattr(out, "dtype", type(out).__name__)
+        raise TypeError(f"out must be a float32 NumPy array, since y is not a tensor; got {got}")
+    if out.shape != shape:
+        raise ValueError(f"out must have shape {shape}; got {out.shape}")
+    if not out.flags.carray:
+        raise ValueError("out must be C-contiguous, aligned and writable")
