@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import conformance_instructions
+import conformance_networks
 import numpy as np
 
 from pycsgan.lowering.interpreter import interpret
@@ -100,5 +101,5 @@ def _check_close(label, actual, expected, tolerance):
         )
 
 
-CASES = [Case(*row) for row in conformance_instructions.cases()]
+CASES = [Case(*row) for row in (*conformance_instructions.cases(), *conformance_networks.cases())]
 TINY_CASES = [case for case in CASES if not case.large]

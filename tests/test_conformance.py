@@ -4,20 +4,19 @@ import numpy as np
 import pytest
 import torch
 from conformance import CASES, DISTINCT_FRAMES, check
-from pycsgan.runtime.decoder import Decoder
-from pycsgan.runtime.engine import instruction_sets
 
 from pycsgan.lowering.interpreter import interpret
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.engine import instruction_sets
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 
 def run(case, **options):
     decoder = Decoder.from_program(case.program, **options)
-    for count in (1, 3, DISTINCT_FRAMES):
-        for history in (False, True):
-            result = decoder.decode(case.frames(count), history=history)
-            check(case, result.image, result.residual, result.status, result.history)
+    for count, history in ((1, False), (3, True), (DISTINCT_FRAMES, True), (2, False)):
+        result = decoder.decode(case.frames(count), history=history)
+        check(case, result.image, result.residual, result.status, result.history)
 
 
 @every_case

@@ -40,9 +40,9 @@ class ProgramBuilder:
         if values is None:
             return NONE
         array = np.asarray(values)
+        dtype = np.int32 if array.dtype.kind in "iu" else self._dtype
         with np.errstate(over="ignore"):
-            flat = array.astype(np.int32 if array.dtype.kind in "iu" else self._dtype, order="C")
-        flat = flat.reshape(-1)
+            flat: np.ndarray = array.astype(dtype, order="C").reshape(-1)
         key = (flat.dtype.kind, hashlib.sha256(flat.data).digest())
         if key not in self._constants:
             if not np.isfinite(flat).all():

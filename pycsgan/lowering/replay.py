@@ -40,18 +40,17 @@ def choose_test_frame(program: Program, matrix: np.ndarray) -> tuple[np.ndarray,
         with torch.autocast("cpu", enabled=False):
             copies = noisy(frames, loop_limit=TEST_LOOP_LIMIT).images.flatten(1)
         error = float((copies - image).norm(dim=1).max())
-        if not np.isfinite(error):
-            continue
         size = float(image.norm())
         # A blank image tests little, and has no relative error: it is the last resort.
         tolerance = max(_LEAST_TOLERANCE, _MARGIN * error / size) if size else _LEAST_TOLERANCE
-        trials.append((not size, tolerance, readings, image.numpy()))
-        if size and tolerance == _LEAST_TOLERANCE:
+        if _MARGIN * error < size or error == 0:
+            trials.append((not size, tolerance, readings, image.numpy()))
+        if _MARGIN * error < _LEAST_TOLERANCE * size:
             break
     if not trials:
         raise ValueError(
-            "the solver's first iterations overflow float32 on every trial frame; use a smaller "
-            "step, or scale A and the readings nearer to 1"
+            "the solver diverges: on every trial frame its first iterations overflow float32, or "
+            "are swamped by its rounding. Use a smaller step or learning rate"
         )
     _, tolerance, readings, expected = min(trials, key=lambda trial: trial[:2])
     return readings, expected, tolerance
