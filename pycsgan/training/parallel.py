@@ -44,7 +44,7 @@ class Team:
         """Average a tensor over the processes, differentiably."""
         if self.size == 1:
             return value
-        result: Tensor = _Mean.apply(value)  # type: ignore[no-untyped-call]
+        result: Tensor = _Mean.apply(value)
         return result
 
     def average_in_place(self, tensors: Sequence[Tensor]) -> None:

@@ -3,19 +3,23 @@
 import io
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
-from torch import Tensor
 
 from pycsgan.runtime.atomic import write_atomically
-from pycsgan.training.checkpoint import History
+
+if TYPE_CHECKING:  # The demo saves its picture through this module, and must not load torch.
+    from torch import Tensor
+
+    from pycsgan.training.checkpoint import History
 
 _GRID_COLUMNS = 8
 _CURVE_POINTS = 300
 
 
-def write_samples(path: Path, samples: Tensor) -> None:
+def write_samples(path: Path, samples: "Tensor") -> None:
     """Draw (N, C, H, W) samples eight to a row on one scale. Samples of height 1 become curves."""
     pictures = samples.float().numpy(force=True)
     pictures = (pictures - pictures.min()) / (np.ptp(pictures) or 1.0)
@@ -32,10 +36,10 @@ def write_samples(path: Path, samples: Tensor) -> None:
         else:
             shown = picture.transpose(1, 2, 0) if len(picture) == 3 else picture.mean(axis=0)
             axes.imshow(shown, cmap="gray", vmin=0, vmax=1)
-    _save(figure, path)
+    save_figure(figure, path)
 
 
-def write_curves(path: Path, history: History) -> None:
+def write_curves(path: Path, history: "History") -> None:
     """Plot each loss, averaged over short spans of steps, and the validation error."""
     curves = {}
     for name, values in history.losses.items():
@@ -50,10 +54,11 @@ def write_curves(path: Path, history: History) -> None:
         axes.plot(list(curve), list(curve.values()))
         axes.set(ylabel=name, yscale="log" if min(curve.values()) > 0 else "linear")
     panels[-1].set_xlabel("step")
-    _save(figure, path)
+    save_figure(figure, path)
 
 
-def _save(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
+    """Write `figure` as a PNG, atomically."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png")
     write_atomically(path, buffer.getvalue())
