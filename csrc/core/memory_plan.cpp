@@ -32,9 +32,9 @@ std::vector<Lifetime> find_lifetimes(const Program& program) {
   const int32_t count = int32_t(program.instructions.size());
   for (int32_t time = 0; time < count; ++time) {
     const Instruction& instruction = program.instructions[time];
+    if (instruction.op == Op::kRepeat) loops.emplace_back(time + 1, time + instruction.length);
     for_each_input(instruction, [&](int32_t buffer) { use(buffer, time); });
     if (instruction.dst != kNone) use(instruction.dst, time);
-    if (instruction.op == Op::kRepeat) loops.emplace_back(time + 1, time + instruction.length);
     while (!loops.empty() && loops.back().second == time) loops.pop_back();
   }
   use(program.image, count);
@@ -50,7 +50,7 @@ std::vector<Lifetime> find_lifetimes(const Program& program) {
 MemoryPlan plan_memory(const Program& program) {
   MemoryPlan plan;
   plan.offsets.resize(program.buffers.size());
-  for (const int32_t size : program.buffers) plan.strides.push_back(round_up(size, 16));
+  for (const int32_t size : program.buffers) plan.strides.push_back(frame_stride(size));
 
   // Largest first, each in the lowest gap among the placed buffers that it is live with.
   std::vector<Lifetime> lifetimes = find_lifetimes(program);

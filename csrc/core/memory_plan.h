@@ -7,11 +7,15 @@
 
 namespace csgan {
 
+// The floats between two frames of a buffer: an odd number of cache lines, so that the same
+// element of neighbouring frames falls in different sets of a cache.
+constexpr size_t frame_stride(size_t size) { return round_up(size, 16) | 16; }
+
 // In floats, for one frame. Every number is a multiple of 16. For G frames at once, frame f of
 // buffer b can sit at `offsets[b] * G + f * strides[b]` or at `f * size + offsets[b]`.
 struct MemoryPlan {
   std::vector<size_t> offsets;
-  std::vector<size_t> strides;  // each buffer's size, rounded up
+  std::vector<size_t> strides;  // each buffer's frame_stride
   size_t size = 0;
 };
 

@@ -8,6 +8,7 @@ double instruction_work(const Program& program, const Instruction& instruction) 
   switch (instruction.op) {
     case Op::kDense:
     case Op::kDenseTransposed:
+    case Op::kChannelwise:
       return weights();
     case Op::kDataStep:
       return 2 * weights();

@@ -32,6 +32,7 @@ enum class Op : int32_t {
   kFlag,
   kSnapshot,
   kRepeat,
+  kChannelwise,
 };
 
 enum class Activation : int32_t {
@@ -134,11 +135,16 @@ void for_each_input(const Instruction& instruction, Visit visit) {
   }
 }
 
+struct NeverSettled {
+  bool operator()(int32_t) const { return false; }
+};
+
 // Calls visit(index) for instructions [begin, end) in the order in which they run, with each loop
-// cut to `loop_limit` passes. REPEAT itself is not visited. Stops, and returns false, as soon as
-// visit does.
-template <class Visit>
-bool walk(const Program& program, size_t begin, size_t end, int32_t loop_limit, Visit&& visit) {
+// cut to `loop_limit` passes, and left early if it has a src and settled(src) after a pass. REPEAT
+// itself is not visited. Stops, and returns false, as soon as visit does.
+template <class Visit, class Settled = NeverSettled>
+bool walk(const Program& program, size_t begin, size_t end, int32_t loop_limit, Visit&& visit,
+          const Settled& settled = {}) {
   for (size_t index = begin; index < end; ++index) {
     const Instruction& instruction = program.instructions[index];
     if (instruction.op != Op::kRepeat) {
@@ -146,9 +152,10 @@ bool walk(const Program& program, size_t begin, size_t end, int32_t loop_limit, 
       continue;
     }
     for (int32_t pass = 0; pass < instruction.count && pass < loop_limit; ++pass) {
-      if (!walk(program, index + 1, index + 1 + instruction.length, loop_limit, visit)) {
+      if (!walk(program, index + 1, index + 1 + instruction.length, loop_limit, visit, settled)) {
         return false;
       }
+      if (instruction.src != kNone && settled(instruction.src)) break;
     }
     index += instruction.length;
   }

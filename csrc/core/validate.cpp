@@ -282,7 +282,17 @@ class Validator {
         check_operands(step, kSrc);
         return expect_buffer(step.src, program_.pixel_count(), "src");
       case Op::kRepeat:
-        return check_operands(step, 0);
+        check_operands(step, kSrc);
+        if (step.src != kNone) expect_buffer(step.src, 1, "src");
+        return;
+      case Op::kChannelwise:
+        check_operands(step, kProduct | kWeight);
+        check_geometry(step);
+        require(geometry.src.channels == geometry.dst.channels,
+                "it changes the number of channels");
+        return expect_constant(
+            step.weight, product(geometry.dst.height, geometry.dst.width, buffer_size(step.src)),
+            "the weight");
     }
     require(false, "unknown operation ", int32_t(step.op), "; a newer pycsgan may know it");
   }

@@ -5,6 +5,7 @@ target_sources(csgan PRIVATE
   matrix_layers.cpp
   plan.cpp
   small_layers.cpp
+  sparse_layer.cpp
   thread_pool.cpp
   winograd_layer.cpp
   worker.cpp)

@@ -131,8 +131,11 @@ class DirectLayer final : public Layer {
     return out;
   }
 
+  PanelLayout layout(size_t depth) const {
+    return {depth, filter_.outputs, kernels_.panel_width, kernels_.lanes};
+  }
   size_t packed_size(size_t depth) const {
-    return thin_ ? depth * filter_.outputs : PanelLayout(kernels_, depth, filter_.outputs).size();
+    return thin_ ? depth * filter_.outputs : layout(depth).size();
   }
 
   Phase address(const AxisPhase& y, const AxisPhase& x) const {
@@ -181,10 +184,9 @@ class DirectLayer final : public Layer {
       }
       return;
     }
-    PanelLayout(kernels_, phase.depth, filter_.outputs)
-        .for_each([&](size_t index, size_t row, size_t output) {
-          packed[index] = firsts[row][output * step];
-        });
+    layout(phase.depth).for_each([&](size_t index, size_t row, size_t output) {
+      packed[index] = firsts[row][output * step];
+    });
   }
 
   void pad(const float* src, float* padded) const {
@@ -212,9 +214,11 @@ class DirectLayer final : public Layer {
 
 }  // namespace
 
-Cost direct_cost(const Kernels& kernels, const Filter& filter, bool thin) {
+Cost direct_cost(const Kernels& kernels, const Filter& filter, bool thin, size_t frames) {
   const AxisPlan y(filter.y, filter.transposed), x(filter.x, filter.transposed);
-  const double pixels = 1.0 * filter.y.dst * filter.x.dst;
+  const size_t rows = frames * y.phases[0].count * x.phases[0].count;
+  const double wasted = thin ? 1.0 * round_up(rows, 8) / rows : 1;  // thin tiles are always full
+  const double pixels = wasted * filter.y.dst * filter.x.dst;
   const double runs = y.taps / filter.y.dst;  // for an average pixel
   const size_t run_length = size_t(x.taps / filter.x.dst * filter.inputs);
   const double cycles =

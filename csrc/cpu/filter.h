@@ -53,9 +53,6 @@ struct Filter {
 struct PanelLayout {
   size_t depth, columns, panel_width, lanes;
 
-  PanelLayout(const Kernels& kernels, size_t rows, size_t width)
-      : depth(rows), columns(width), panel_width(kernels.panel_width), lanes(kernels.lanes) {}
-
   size_t size() const { return depth * round_up(columns, lanes); }
   // Calls visit(index, row, column) for each entry, in the order of memory.
   template <class Visit>

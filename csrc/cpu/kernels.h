@@ -55,6 +55,15 @@ struct Panels {
   size_t columns;
 };
 
+// A non-zero value of a vector.
+struct Entry {
+  uint32_t index;
+  float value;
+};
+
+// Enough sums in flight, from a single row, to hide the latency of a multiply-add.
+constexpr int kSparsePanelVectors = 8;
+
 // `count` rows that are `stride` apart. Nothing is read past a row's end.
 template <class Float>
 struct Strided {
@@ -100,6 +109,8 @@ struct Kernels {
   // rows x panels, through the epilogue. Each result is summed in order of depth, so it does not
   // depend on the row's position or on the other rows.
   void (*multiply)(const Rows&, const Panels&, const Output&);
+  // One vector, given by its entries, times panels that are kSparsePanelVectors wide.
+  void (*multiply_sparse)(const Entry*, size_t count, const Panels&, const Output&);
   // For few columns: dst[targets[r] + c] = row r . weights[c], a row of `weights` being the
   // segments end to end. Reads nothing past a segment.
   void (*multiply_thin)(const Rows&, Strided<const float> weights, float* dst);
@@ -107,9 +118,9 @@ struct Kernels {
   void (*project)(Strided<const float> matrix, Strided<const float> vectors, size_t length,
                   Strided<float> products);
   // out[f] = base[f] + scale * sum over i of amounts[f][i] * matrix[i]. A null base is zero; base
-  // may be out. `upcoming`, if not null, is a matrix of the same shape to fetch meanwhile.
+  // may be out.
   void (*combine)(Strided<const float> matrix, Strided<const float> amounts, size_t length,
-                  float scale, const float* base, Strided<float> out, const float* upcoming);
+                  float scale, const float* base, Strided<float> out);
   // The epilogue of src[i] * weight[i] for dst[offset + i], i < count. Null src is zero, null
   // weight is one, and src may be dst + offset. The bias is indexed by i.
   void (*finish)(const Output&, size_t offset, const float* src, const float* weight, size_t count);
@@ -119,6 +130,8 @@ struct Kernels {
   // RESAMPLE on one frame, before the epilogue.
   void (*resample)(const Geometry&, const int32_t* table, const float* weight, const float* src,
                    float* dst);
+  // CHANNELWISE on one frame, before the epilogue. Reads nothing past the weights.
+  void (*channelwise)(const Geometry&, const float* weight, const float* src, float* dst);
   void (*adam)(const AdamStep&, const float* gradient, float* first, float* second, float* value,
                size_t count);
 };

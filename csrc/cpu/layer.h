@@ -3,12 +3,10 @@
 
 #include <memory>
 
+#include "core/memory_plan.h"
 #include "cpu/kernels.h"
 
 namespace csgan::cpu {
-
-// The distance between two frames of a buffer, as in MemoryPlan::strides.
-constexpr size_t frame_stride(size_t size) { return round_up(size, 16); }
 
 // One run on a group of frames. Each pointer is to the first frame of its buffer.
 struct Call {

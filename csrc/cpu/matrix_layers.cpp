@@ -31,7 +31,7 @@ class MatrixLayer final : public Layer {
       finish_in_place(kernels_, call, rows_);
     } else {
       kernels_.combine(matrix, {call.src, frames, short_stride}, length_, 1, nullptr,
-                       {call.out.dst, frames, long_stride}, nullptr);
+                       {call.out.dst, frames, long_stride});
       finish_in_place(kernels_, call, length_);
     }
   }
@@ -64,12 +64,10 @@ void run_data_step(const Kernels& kernels, const DataStep& step) {
         step.misfit[index] = step.y[index] - step.misfit[index];
       }
     }
-    const bool last = first + rows == step.readings;
     kernels.combine({step.correction + corner, rows, step.pixels},
                     {step.misfit + first, step.frames, step.reading_stride}, step.pixels,
                     step.scale, first == 0 ? step.x : step.out,
-                    {step.out, step.frames, step.pixel_stride},
-                    last ? nullptr : step.matrix + corner + rows * step.pixels);
+                    {step.out, step.frames, step.pixel_stride});
   }
 }
 

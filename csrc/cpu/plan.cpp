@@ -7,6 +7,7 @@
 #include "cpu/direct_layer.h"
 #include "cpu/matrix_layers.h"
 #include "cpu/small_layers.h"
+#include "cpu/sparse_layer.h"
 #include "cpu/winograd_layer.h"
 
 namespace csgan::cpu {
@@ -28,7 +29,7 @@ size_t choose_group(const Program& program, const MemoryPlan& memory) {
 // How fast weights arrive, going by the cache that the whole program's weights fit in.
 double choose_bytes_per_cycle(const Program& program) {
   const size_t bytes = program.file.size();
-  return bytes < (200 << 10) ? 40 : bytes < (8 << 20) ? 20 : 10;
+  return bytes < (200 << 10) ? 50 : bytes < (8 << 20) ? 30 : 8;
 }
 
 // One way to compute a filter.
@@ -76,12 +77,18 @@ class Planner {
 
   Schedule make_schedule(size_t frames, std::vector<Cost>& costs) {
     Schedule schedule = {frames, {}};
+    std::set<int32_t> rectified;  // the buffers that a ReLU wrote last
     for (const Instruction& instruction : program_.instructions) {
       Step& step = schedule.steps.emplace_back();
       costs.emplace_back();
       step.work = instruction_work(program_, instruction);
       if (instruction.op == Op::kSnapshot || instruction.op == Op::kRepeat) continue;
-      const Choice choice = choose(instruction, frames);
+      const Choice choice = choose(instruction, frames, rectified.count(instruction.src));
+      rectified.erase(instruction.dst);
+      if (instruction.epilogue.activation == Activation::kRelu &&
+          instruction.epilogue.residual == kNone) {
+        rectified.insert(instruction.dst);
+      }
       costs.back() = choice.cost;
       step.layer = layer_for(instruction, choice);
       step.period = epilogue_period(program_, instruction);
@@ -91,24 +98,32 @@ class Planner {
     return schedule;
   }
 
-  // A dense layer's matrix that also runs the other way is kept once, so that it fills half as
-  // much of the cache. Short rows, and groups of frames on a network's weights, do better packed.
-  bool reads_in_place(const Instruction& instruction, size_t frames) const {
+  // One frame's time in a dense layer goes on fetching the weights. Read in place they have no
+  // padding, and serve a backward pass from the same cache lines; but packed, the half of them
+  // that meets a ReLU's zeros is not fetched at all.
+  bool reads_in_place(const Instruction& instruction, size_t frames, bool after_relu) const {
     constexpr int32_t kLeastRowLength = 128;
-    const bool forward = instruction.op == Op::kDense;
-    if (!forward && instruction.op != Op::kDenseTransposed) return false;
     const auto used_by = [&](Op op) { return uses_.count({instruction.weight, op}) > 0; };
-    return used_by(Op::kDataStep) ||
-           (frames == 1 && used_by(forward ? Op::kDenseTransposed : Op::kDense) &&
-            program_.buffers[forward ? instruction.src : instruction.dst] >= kLeastRowLength);
+    if (used_by(Op::kDataStep)) return true;
+    const int32_t row = instruction.op == Op::kDense ? instruction.src : instruction.dst;
+    return frames == 1 && program_.buffers[row] >= kLeastRowLength && used_by(Op::kDense) &&
+           (!after_relu || used_by(Op::kDenseTransposed));
   }
 
-  Choice choose(const Instruction& instruction, size_t frames) const {
-    if (instruction.op == Op::kDataStep || reads_in_place(instruction, frames)) {
-      const double entries = double(program_.constants[instruction.weight].size);
+  Choice choose(const Instruction& instruction, size_t frames, bool after_relu) const {
+    const bool dense = instruction.op == Op::kDense || instruction.op == Op::kDenseTransposed;
+    const double work = instruction_work(program_, instruction);
+    if (instruction.op == Op::kDataStep ||
+        (dense && reads_in_place(instruction, frames, after_relu))) {
       return {-1,
-              {0.7 * instruction_work(program_, instruction) / kernels_.lanes, 4 * entries},
+              {0.7 * work / kernels_.lanes, 4.0 * program_.constants[instruction.weight].size},
               [&] { return make_matrix_layer(kernels_, program_, instruction); }};
+    }
+    if (dense && frames == 1) {
+      const double entries = after_relu ? work / 2 : work;
+      return {-2, {entries / kernels_.lanes, 4 * entries}, [&] {
+                return make_sparse_layer(kernels_, Filter(program_, instruction));
+              }};
     }
     if (!is_filter(instruction.op)) {
       return {0, {}, [&] { return make_small_layer(kernels_, program_, instruction); }};
@@ -117,7 +132,7 @@ class Planner {
     std::vector<Choice> choices;
     for (const bool thin : {false, true}) {
       choices.push_back(
-          {int32_t(choices.size()), direct_cost(kernels_, filter, thin),
+          {int32_t(choices.size()), direct_cost(kernels_, filter, thin, frames),
            [this, filter, thin] { return make_direct_layer(kernels_, filter, thin, group_); }});
     }
     for (const WinogradVariant variant : winograd_variants(filter)) {

@@ -32,7 +32,8 @@ class SmallLayer final : public Layer {
   void run(const Call& call) const override {
     for (size_t frame = 0; frame < call.frames; ++frame) run_frame(call, frame);
     const Op op = instruction_.op;
-    if (op == Op::kGather || op == Op::kResample || op == Op::kSumSquares) {
+    if (op == Op::kGather || op == Op::kResample || op == Op::kSumSquares ||
+        op == Op::kChannelwise) {
       finish_in_place(kernels_, call, size_);
     }
   }
@@ -40,7 +41,7 @@ class SmallLayer final : public Layer {
  private:
   void run_frame(const Call& call, size_t frame) const {
     const size_t offset = frame * frame_stride(size_), scalar = frame * frame_stride(1);
-    const float* src = call.src + frame * frame_stride(src_size_);
+    const float* src = call.src ? call.src + frame * frame_stride(src_size_) : nullptr;
     float* dst = call.out.dst ? call.out.dst + offset : nullptr;
     const int32_t* table = program_.integers(instruction_.table);
     switch (instruction_.op) {
@@ -58,6 +59,9 @@ class SmallLayer final : public Layer {
       case Op::kResample:
         kernels_.resample(instruction_.geometry, table, program_.floats(instruction_.weight), src,
                           dst);
+        break;
+      case Op::kChannelwise:
+        kernels_.channelwise(instruction_.geometry, program_.floats(instruction_.weight), src, dst);
         break;
       case Op::kSumSquares:
         kernels_.project({src, 1, 0}, {src, 1, 0}, src_size_, {dst, 1, 0});

@@ -1,4 +1,4 @@
-// The instructions that multiply by no matrix, and so have only one way to run.
+// The instructions that have only one way to run, a frame at a time.
 #pragma once
 
 #include "cpu/layer.h"
@@ -10,7 +10,7 @@ size_t epilogue_period(const Program& program, const Instruction& instruction);
 // Followed by kSlack zeros; empty for kNone.
 AlignedArray<float> repeat_constant(const Program& program, int32_t constant, size_t length);
 
-// For MAP, GATHER, RESAMPLE, SUM_SQUARES, ADAM, SELECT and FLAG.
+// For MAP, GATHER, RESAMPLE, CHANNELWISE, SUM_SQUARES, ADAM, SELECT and FLAG.
 std::unique_ptr<Layer> make_small_layer(const Kernels& kernels, const Program& program,
                                         const Instruction& instruction);
 

@@ -91,7 +91,8 @@ class WinogradLayer final : public Layer {
         problems_(split(kernels, filter, variant)),
         in_width_(problems_[0].in_width),
         out_width_(problems_[0].out_width),
-        layout_(kernels, problems_[0].in_planes * filter.inputs, out_width_),
+        layout_{problems_[0].in_planes * filter.inputs, out_width_, kernels.panel_width,
+                kernels.lanes},
         weights_(problems_.size() * points_ * layout_.size()),
         zeros_(filter.inputs + kSlack) {
     for (const Problem& problem : problems_) most_tiles_ = std::max(most_tiles_, problem.tiles);
@@ -117,7 +118,7 @@ class WinogradLayer final : public Layer {
 
   size_t scratch_size(size_t frames) const override {
     const size_t block = std::min(block_, frames * most_tiles_);
-    return points_ * (point_stride(block, in_width_) + point_stride(block, out_width_));
+    return points_ * (frame_stride(block * in_width_) + frame_stride(block * out_width_));
   }
 
   void run(const Call& call) const override {
@@ -136,23 +137,19 @@ class WinogradLayer final : public Layer {
  private:
   static constexpr size_t kBlockBytes = 256 * 1024;
 
-  // An odd number of cache lines, so that a tile's points fall in different sets of the cache.
-  static size_t point_stride(size_t tiles, size_t width) {
-    return round_up(tiles * width, 32) + 16;
-  }
-
+  // Points are spaced as frames are, and for the same reason.
   void run_block(const Problem& problem, const float* weights, const Call& call, size_t first,
                  size_t count) const {
     const WinogradTiles in = {problem.y.axis, problem.x.axis,
                               side_,          taps_,
                               filter_.inputs, frame_stride(filter_.src_size()),
                               first,          count,
-                              call.scratch,   point_stride(count, in_width_)};
+                              call.scratch,   frame_stride(count * in_width_)};
     WinogradTiles out = in;
     out.channels = filter_.outputs;
     out.frame_stride = frame_stride(filter_.dst_size());
     out.transformed += points_ * in.point_stride;
-    out.point_stride = point_stride(count, out_width_);
+    out.point_stride = frame_stride(count * out_width_);
 
     kernels_.winograd_input(in, call.src, zeros_.data());
     for (size_t point = 0; point < points_; ++point) {

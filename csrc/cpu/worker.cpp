@@ -68,7 +68,14 @@ void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t 
     if (is_caller_) flush.suspended([&] { interruption.poll(); });
     return !interruption.raised();
   };
-  if (walk(program, 0, program.instructions.size(), job.loop_limit, visit)) {
+  const auto settled = [&](int32_t remaining) {
+    for (size_t frame = 0; frame < count; ++frame) {
+      const bool invalid = statuses_.data()[frame] == CSGAN_FRAME_INVALID_INPUT;
+      if (!invalid && !(*buffer(remaining, frame) <= 0)) return false;
+    }
+    return !job.history;
+  };
+  if (walk(program, 0, program.instructions.size(), job.loop_limit, visit, settled)) {
     store(job, first, count);
   }
 }

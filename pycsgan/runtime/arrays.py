@@ -21,7 +21,7 @@ def as_real_array(value: Any, name: str) -> np.ndarray:
         narrow = value.is_floating_point() and value.element_size() < 4
         array = (value.float() if narrow else value).numpy(force=True)
     elif isinstance(value, np.ma.MaskedArray):
-        array = value.astype(np.float64).filled(np.nan) if np.ma.is_masked(value) else value.data
+        array = np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else value.data
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         array = np.from_dlpack(value)
     else:
@@ -44,4 +44,4 @@ def as_float32(value: Any, name: str) -> np.ndarray:
     if type(value) is np.ndarray and value.dtype == _FLOAT32 and value.flags.carray:
         return value
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.require(as_real_array(value, name), _FLOAT32, "CAE")
+        return np.require(as_real_array(value, name), _FLOAT32, ("C", "A", "E"))

@@ -72,7 +72,17 @@ class Op(IntEnum):
     SNAPSHOT = 12
     """Appends `src`, an image, to the history if the caller asked for one."""
     REPEAT = 13
-    """Runs the next `length` instructions `count` times. Loops may nest."""
+    """Runs the next `length` instructions `count` times. Loops may nest.
+
+    `src`, if given, has size 1 and is written before the loop and in it. The program promises that
+    once `src <= 0` at the end of a pass, more passes would change nothing that is read after the
+    loop. So a back end may leave then, unless it is keeping a history, or may carry on.
+    """
+    CHANNELWISE = 14
+    """A dense layer over the positions of each channel, then the `Epilogue`.
+
+    `weight` is (dst positions, src positions, channels); only the shapes of the geometry count.
+    """
 
 
 class Activation(IntEnum):

@@ -10,10 +10,11 @@ constexpr int kDotColumns = 3;
 constexpr int dot_rows(int columns) { return 9 * columns < kRegisters ? 8 : 4; }
 
 // totals[c][r] = rows[r] . columns[c]. A row is `segments`; a column is the same, end to end.
+// `ahead`, unless zero, is the address of a row to fetch meanwhile.
 template <int kColumns, int kRows = dot_rows(kColumns)>
 CSGAN_INLINE void dot_tile(const float* const (&rows)[kRows], const float* columns,
                            size_t column_stride, const Segment* segments, size_t segment_count,
-                           float (&totals)[kColumns][16]) {
+                           uintptr_t ahead, float (&totals)[kColumns][16]) {
   Vec sums[kColumns][kRows] = {};
   const auto accumulate = [&](ptrdiff_t index, auto read) __attribute__((always_inline)) {
     Vec column_values[kColumns];
@@ -35,6 +36,7 @@ CSGAN_INLINE void dot_tile(const float* const (&rows)[kRows], const float* colum
     ptrdiff_t index = segments[segment].offset;
     const ptrdiff_t end = index + segments[segment].length;
     for (; index + kLanes <= end; index += kLanes, columns += kLanes) {
+      if (ahead) prefetch_to_l2(ahead + index * sizeof(float));
       accumulate(index, [](const float* from) { return load(from); });
     }
     if (index < end) {
@@ -51,14 +53,14 @@ CSGAN_INLINE void dot_tile(const float* const (&rows)[kRows], const float* colum
 template <int kColumns, class RowAt, class Emit>
 CSGAN_INLINE void dot_rows_by_columns(size_t begin, size_t end, RowAt row_at, const float* columns,
                                       size_t column_stride, const Segment* segments,
-                                      size_t segment_count, Emit emit) {
+                                      size_t segment_count, uintptr_t ahead, Emit emit) {
   constexpr int kRows = dot_rows(kColumns);
   for (; begin < end; begin += kRows) {
     const float* rows[kRows];
     CSGAN_UNROLL
     for (int row = 0; row < kRows; ++row) rows[row] = row_at(least(begin + row, end - 1));
     float totals[kColumns][16];
-    dot_tile<kColumns>(rows, columns, column_stride, segments, segment_count, totals);
+    dot_tile<kColumns>(rows, columns, column_stride, segments, segment_count, ahead, totals);
     CSGAN_UNROLL
     for (int row = 0; row < kRows; ++row) {
       if (begin + row >= end) break;
@@ -83,7 +85,7 @@ inline void multiply_thin(const Rows& given, Strided<const float> weights, float
   for_column_groups(weights.count, [&](size_t first, auto count) {
     dot_rows_by_columns<count.value>(
         0, rows.count, [&](size_t row) { return rows.src + rows.starts[row]; },
-        weights.data + first * weights.stride, weights.stride, rows.segments, rows.segment_count,
+        weights.data + first * weights.stride, weights.stride, rows.segments, rows.segment_count, 0,
         [&](size_t row, int column, float total) {
           dst[rows.targets[row] + first + column] = total;
         });
@@ -93,6 +95,15 @@ inline void multiply_thin(const Rows& given, Strided<const float> weights, float
 // Both functions below work through stretches of this many columns, so that a stretch of every
 // frame stays in L2 and a stretch of eight rows of the matrix in L1.
 constexpr size_t kStretch = 1024;
+
+// While the groups of frames work on some rows, each fetches one of the rows from `next` on. A
+// lone group is bound by fetching anyway, which the processor's own prefetching does better.
+CSGAN_INLINE uintptr_t row_ahead(Strided<const float> matrix, size_t next, size_t first_frame,
+                                 size_t frames) {
+  const size_t row = next + first_frame / kDotColumns;
+  if (frames <= kDotColumns || row >= matrix.count) return 0;
+  return reinterpret_cast<uintptr_t>(matrix.data + row * matrix.stride);
+}
 
 inline void project(Strided<const float> matrix, Strided<const float> vectors, size_t length,
                     Strided<float> products) {
@@ -104,6 +115,7 @@ inline void project(Strided<const float> matrix, Strided<const float> vectors, s
             begin, least(begin + 8, matrix.count),
             [&](size_t row) { return matrix.data + row * matrix.stride; },
             vectors.data + first * vectors.stride + start, vectors.stride, &stretch, 1,
+            row_ahead(matrix, begin + 8, first, vectors.count),
             [&](size_t row, int frame, float total) {
               float& product = products.data[(first + frame) * products.stride + row];
               product = start == 0 ? total : product + total;
@@ -117,7 +129,7 @@ inline void project(Strided<const float> matrix, Strided<const float> vectors, s
 template <int kRows, int kFrames>
 CSGAN_INLINE void combine_tile(const float* matrix, size_t matrix_stride, const float* amounts,
                                size_t amount_stride, float scale, const float* base, float* out,
-                               size_t out_stride, size_t length, uintptr_t upcoming) {
+                               size_t out_stride, size_t length, uintptr_t ahead) {
   Vec factors[kFrames][kRows];
   CSGAN_UNROLL
   for (int index = 0; index < kFrames * kRows; ++index) {
@@ -125,6 +137,7 @@ CSGAN_INLINE void combine_tile(const float* matrix, size_t matrix_stride, const 
     factors[frame][row] = splat(scale * amounts[frame * amount_stride + row]);
   }
   const auto step = [&](size_t index, size_t count) __attribute__((always_inline)) {
+    if (ahead) prefetch_to_l2(ahead + index * sizeof(float));
     Vec sums[kFrames];
     CSGAN_UNROLL
     for (int frame = 0; frame < kFrames; ++frame) {
@@ -133,7 +146,6 @@ CSGAN_INLINE void combine_tile(const float* matrix, size_t matrix_stride, const 
     CSGAN_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const Vec value = in_register(load_up_to(matrix + row * matrix_stride + index, count));
-      if (upcoming) prefetch_to_l2(upcoming + (row * matrix_stride + index) * sizeof(float));
       CSGAN_UNROLL
       for (int frame = 0; frame < kFrames; ++frame) sums[frame] += factors[frame][row] * value;
     }
@@ -148,7 +160,7 @@ CSGAN_INLINE void combine_tile(const float* matrix, size_t matrix_stride, const 
 }
 
 inline void combine(Strided<const float> matrix, Strided<const float> amounts, size_t length,
-                    float scale, const float* base, Strided<float> out, const float* upcoming) {
+                    float scale, const float* base, Strided<float> out) {
   constexpr int kRows = kRegisters / 4;  // times kDotColumns frames, their factors fill 3/4 of them
   for (size_t start = 0; start < length; start += kStretch) {
     for (size_t row = 0; row < matrix.count;) {
@@ -161,7 +173,8 @@ inline void combine(Strided<const float> matrix, Strided<const float> amounts, s
               matrix.data + corner, matrix.stride, amounts.data + first * amounts.stride + row,
               amounts.stride, scale, from ? from + offset : nullptr, out.data + offset, out.stride,
               least(kStretch, length - start),
-              upcoming && first == 0 ? reinterpret_cast<uintptr_t>(upcoming + corner) : 0);
+              row_ahead({matrix.data + start, matrix.count, matrix.stride}, row + kRows, first,
+                        out.count));
         });
         row += rows.value;
       };

@@ -32,6 +32,29 @@ void resample(const Geometry& given, const int32_t* table, const float* weight, 
   }
 }
 
+void channelwise(const Geometry& geometry, const float* weight, const float* src, float* dst) {
+  const size_t channels = geometry.src.channels;
+  const size_t inputs = size_t(geometry.src.height) * geometry.src.width;
+  const size_t outputs = size_t(geometry.dst.height) * geometry.dst.width;
+  for (size_t output = 0; output < outputs; ++output, weight += inputs * channels) {
+    for (size_t channel = 0; channel < channels; channel += kLanes) {
+      const auto term = [&](size_t input) {
+        const size_t index = input * channels + channel;
+        return load_up_to(weight + index, channels - channel) * load(src + index);
+      };
+      Vec sums[4] = {};  // four in flight hide the latency of a multiply-add
+      size_t input = 0;
+      for (; input + 4 <= inputs; input += 4) {
+        CSGAN_UNROLL
+        for (int part = 0; part < 4; ++part) sums[part] += term(input + part);
+      }
+      for (; input < inputs; ++input) sums[0] += term(input);
+      store_up_to(dst + output * channels + channel, sums[0] + sums[1] + (sums[2] + sums[3]),
+                  channels - channel);
+    }
+  }
+}
+
 void adam(const AdamStep& given, const float* gradient, float* first, float* second, float* value,
           size_t count) {
   const AdamStep step = given;
@@ -54,6 +77,7 @@ extern const Kernels kKernels = {
     kPanelWidth,
     tile_rows(kPanelVectors),
     multiply,
+    multiply_sparse,
     multiply_thin,
     project,
     combine,
@@ -61,6 +85,7 @@ extern const Kernels kKernels = {
     winograd_input,
     winograd_output,
     resample,
+    channelwise,
     adam,
 };
 

@@ -108,37 +108,6 @@ void multiply_slab(const Rows& rows, size_t begin, size_t end, Slab slab, const 
   }
 }
 
-// One row times whole panels. A single panel would leave too few sums in flight to hide the
-// latency of a multiply-add, so this takes several side by side. Returns the columns it has done.
-inline size_t multiply_row(const Rows& rows, const Panels& panels, const Output& out) {
-  constexpr int kVectors = 8;
-  const float* src = rows.src + rows.starts[0];
-  size_t column = 0;
-  for (; column + kVectors * kLanes <= panels.columns; column += kVectors * kLanes) {
-    const float* weights = panels.data + column * panels.depth;
-    const size_t panel_size = panels.depth * kPanelWidth;
-    Vec sums[kVectors] = {};
-    for (size_t segment = 0; segment < rows.segment_count; ++segment) {
-      const auto [offset, length] = rows.segments[segment];
-      for (int32_t index = 0; index < length; ++index, weights += kPanelWidth) {
-        const Vec value = splat(src[offset + index]);
-        CSGAN_UNROLL
-        for (int vector = 0; vector < kVectors; ++vector) {
-          sums[vector] += value * load(weights + vector / kPanelVectors * panel_size +
-                                       vector % kPanelVectors * kLanes);
-        }
-      }
-    }
-    alignas(Vec) float products[kVectors * kLanes];
-    CSGAN_UNROLL
-    for (int vector = 0; vector < kVectors; ++vector) {
-      store(products + vector * kLanes, sums[vector]);
-    }
-    finish_rows(out, products, 0, rows.targets, 1, column, kVectors * kLanes);
-  }
-  return column;
-}
-
 inline void multiply(const Rows& rows, const Panels& panels, const Output& out) {
   // A block of rows stays in L2 while the panels pass by. It is never so low that fetching the
   // weights again for each block would be felt.
@@ -146,13 +115,12 @@ inline void multiply(const Rows& rows, const Panels& panels, const Output& out) 
   const size_t fitting = kBlockFloats / (panels.depth + 1) / 24 * 24;
   const size_t most = fitting < kLeastBlockRows ? kLeastBlockRows : fitting;
   const size_t blocks = (rows.count + most - 1) / most;
-  const size_t first_column = rows.count == 1 ? multiply_row(rows, panels, out) : 0;
   const Segment* const segments_end = rows.segments + rows.segment_count;
 
   for (size_t block = 0; block < blocks; ++block) {
     const size_t begin = rows.count * block / blocks, end = rows.count * (block + 1) / blocks;
-    const float* weights = panels.data + first_column * panels.depth;
-    for (size_t column = first_column; column < panels.columns; column += kPanelWidth) {
+    const float* weights = panels.data;
+    for (size_t column = 0; column < panels.columns; column += kPanelWidth) {
       const size_t columns = least(kPanelWidth, panels.columns - column);
       const size_t vectors = vectors_in(columns);
       const Segment* next = rows.segments;
@@ -176,6 +144,36 @@ inline void multiply(const Rows& rows, const Panels& panels, const Output& out) 
         weights = following;
       } while (next != segments_end);
     }
+  }
+}
+
+template <int kVectors>
+void multiply_entries(const Entry* entries, size_t count, const float* weights, size_t first_column,
+                      size_t columns, const Output& out) {
+  Vec sums[kVectors] = {};
+  for (const Entry* entry = entries; entry != entries + count; ++entry) {
+    const float* row = weights + size_t(entry->index) * (kVectors * kLanes);
+    CSGAN_UNROLL
+    for (int vector = 0; vector < kVectors; ++vector) {
+      sums[vector] += entry->value * load(row + vector * kLanes);
+    }
+  }
+  alignas(Vec) float products[kVectors * kLanes];
+  CSGAN_UNROLL
+  for (int vector = 0; vector < kVectors; ++vector) store(products + vector * kLanes, sums[vector]);
+  const int32_t target = 0;
+  finish_rows(out, products, 0, &target, 1, first_column, columns);
+}
+
+inline void multiply_sparse(const Entry* entries, size_t count, const Panels& panels,
+                            const Output& out) {
+  constexpr size_t kWidth = kSparsePanelVectors * kLanes;
+  for (size_t column = 0; column < panels.columns; column += kWidth) {
+    const size_t columns = least(kWidth, panels.columns - column);
+    with_constant<1, kSparsePanelVectors>(vectors_in(columns), [&](auto vectors) {
+      multiply_entries<vectors.value>(entries, count, panels.data + column * panels.depth, column,
+                                      columns, out);
+    });
   }
 }
 
