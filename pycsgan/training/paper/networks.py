@@ -29,10 +29,7 @@ def make_discriminator(prior: Prior, task: Task) -> nn.Module:
 
 def make_inverse(prior: Prior, inverse: Inverse, task: Task) -> nn.Module:
     """G+: the body of the discriminator (or of the VAE's encoder) with a head as wide as z."""
-    if inverse.conditional and not prior.conditional:
-        raise ValueError(
-            f"a conditional inverse needs the method mcdcgan or mcdcbegan, not {prior.method!r}"
-        )
+    inverse.check_suits(prior)
     return _encoder(prior, task, prior.latent, inverse.conditional)
 
 

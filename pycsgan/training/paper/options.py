@@ -1,7 +1,8 @@
 """The paper's methods, and all that can be chosen about them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Literal
 
 # For each method, the latent size and the width when they are not given.
@@ -20,6 +21,10 @@ def _require(name: str, value: object, holds: bool, expected: str) -> None:
         raise ValueError(f"{name} must be {expected}, not {value!r}")
 
 
+def _require_count(name: str, value: int, least: int) -> None:
+    _require(name, value, isinstance(value, Integral) and value >= least, f"an integer >= {least}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
     """Adam's settings for one stage of training."""
@@ -33,7 +38,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         _require("lr", self.lr, 0 < self.lr < math.inf, "positive")
         _require("beta1", self.beta1, 0 <= self.beta1 < 1, "in [0, 1)")
-        _require("batch_size", self.batch_size, self.batch_size >= 2, "at least 2")
+        _require_count("batch_size", self.batch_size, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +67,7 @@ class Prior:
     def __post_init__(self) -> None:
         _require("method", self.method, self.method in _SIZES, f"one of {', '.join(_SIZES)}")
         for name, default in zip(("latent", "width"), _SIZES[self.method], strict=True):
-            _require(name, getattr(self, name), getattr(self, name) >= 0, "positive")
+            _require_count(name, getattr(self, name), 0)
             object.__setattr__(self, name, getattr(self, name) or default)
         if (snr := self.condition_snr_db) is not None:
             ordered = len(snr) == 2 and -math.inf < snr[0] <= snr[1] < math.inf
@@ -73,7 +78,7 @@ class Prior:
         _require("gamma", self.gamma, 0 <= self.gamma <= 1, "in [0, 1]")
         _require("gain", self.gain, 0 <= self.gain < math.inf, "at least 0")
         _require("norm", self.norm, self.norm in ("l1", "l2"), "'l1' or 'l2'")
-        _require("code", self.code, self.code >= 1, "positive")
+        _require_count("code", self.code, 1)
 
     @property
     def conditional(self) -> bool:
@@ -96,3 +101,43 @@ class Inverse:
     def __post_init__(self) -> None:
         for name in ("noise", "latent_weight"):
             _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
+
+    def check_suits(self, prior: Prior) -> None:
+        """Refuse a conditional inverse for a generator that belongs to no matrix."""
+        suits = prior.conditional or not self.conditional
+        _require("method", prior.method, suits, "mcdcgan or mcdcbegan for a conditional inverse")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperMethod:
+    """What ``pycsgan.fit(..., method=...)`` trains, and how the decoder iterates."""
+
+    prior: Prior
+    inverse: Inverse = Inverse()
+    iterations: int = 5
+    step: float | None = None
+    """NPGD's step size. By default, the one that does best on some of the training images."""
+    refinements: int = 0
+    """PGD iterations to run after NPGD's, which makes the hybrid that the paper proposes."""
+
+    def __post_init__(self) -> None:
+        _require_count("iterations", self.iterations, 1)
+        _require_count("refinements", self.refinements, 0)
+        _require("step", self.step, self.step is None or 0 < self.step < math.inf, "positive")
+        self.inverse.check_suits(self.prior)
+
+    @classmethod
+    def quick(cls, method: str) -> "PaperMethod":
+        """Settings that converge in minutes: narrow networks, small batches, high falling rates."""
+        small = Optimizer(lr=2e-3, beta1=0.5, batch_size=32, decay=True)
+        dense = replace(small, lr=1e-3, batch_size=128)
+        if method == "mlpgan":
+            prior = Prior(method=method, optimizer=dense)
+        elif method == "vae":
+            prior = Prior(method=method, optimizer=replace(dense, beta1=0.9, batch_size=100))
+        elif method == "mcdcbegan":
+            # At the published gain beta hardly leaves 0 in a short run, and G ignores z.
+            prior = Prior(method=method, width=16, optimizer=small, code=16, gamma=0.8, gain=0.05)
+        else:
+            prior = Prior(method=method, width=16, optimizer=small, mismatch=method == "mcdcgan")
+        return cls(prior=prior, inverse=Inverse(optimizer=replace(small, beta1=0.9)))

@@ -1,6 +1,7 @@
 """The two stages of training: a generator, then its pseudo-inverse."""
 
 import copy
+from collections.abc import Callable
 
 from torch import nn
 
@@ -10,7 +11,7 @@ from pycsgan.training.paper import recipes
 from pycsgan.training.paper.options import Inverse, Prior
 from pycsgan.training.paper.task import Task
 
-_RECIPES = {
+_RECIPES: dict[str, Callable[[Prior, Task], recipes.PaperRecipe]] = {
     "mlpgan": recipes.Minimax,
     "dcgan": recipes.Minimax,
     "mcdcgan": recipes.Minimax,
@@ -21,7 +22,6 @@ _RECIPES = {
 
 def train_generator(prior: Prior, task: Task, plan: Plan) -> tuple[nn.Module, History]:
     """Return G(z) or G(z, y), on the CPU in eval mode, and the run's history."""
-    recipe: recipes.PaperRecipe
     recipe, history = train(
         lambda: _RECIPES[prior.method](prior, task),
         task.images,
