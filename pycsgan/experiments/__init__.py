@@ -1,0 +1,1 @@
+"""The NPGD paper's experiments, behind ``pycsgan reproduce npgd``."""

@@ -1,0 +1,171 @@
+"""A study's results as a Markdown report, and as one CSV table."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pycsgan.experiments.evaluation import BORA_MSE, Results
+from pycsgan.experiments.study import ITERATIONS, Curve, Figure, Solver, Study, snr_label
+from pycsgan.experiments.workshop import Workshop
+
+_ITERATIONS_SHOWN = (1, 2, 3, 5, 10, ITERATIONS)
+_MEASURES = {
+    "error": "MSE, summed over pixels (eq. 18)",
+    "residual": "Residual (eq. 19)",
+    "ssim": "SSIM (eq. 21)",
+}
+
+Row = Sequence[object]
+
+
+def results_csv(workshop: Workshop, results: Results) -> str:
+    """A row for each curve and SNR, with means over the test images."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    columns = "model solver percent m snr_db mse mse_standard_error residual ssim flagged cpu_ms"
+    writer.writerow(columns.split())
+    for curve, by_snr in results.items():
+        setting = [
+            curve.model.name,
+            curve.solver,
+            curve.percent,
+            len(workshop.matrix(curve.percent)),
+        ]
+        for snr, scores in by_snr.items():
+            values = [snr, scores.error.mean(), _standard_error(scores.error)]
+            values += [scores.residual.mean(), scores.ssim.mean(), scores.flagged.sum()]
+            values += [1e3 * scores.cpu_seconds]
+            writer.writerow([*setting, *(f"{value:.6g}" for value in values)])
+    return text.getvalue()
+
+
+def report(
+    workshop: Workshop,
+    results: Results,
+    baselines: Mapping[str, float],
+    latent_errors: Mapping[int, np.ndarray],
+) -> str:
+    """Every figure with its numbers, then the comparisons that the paper's claims rest on."""
+    study = workshop.study
+    snrs = [snr_label(snr) for snr in study.snrs_db]
+    parts = [
+        f"# The NPGD paper on {study.name}",
+        f"Means over {study.test_images} test images of {math.prod(workshop.task.shape)} values "
+        f"in {list(study.pixels)}, with seed {workshop.plan.seed}.",
+    ]
+    for figure in study.figures:
+        parts += _figure(figure, results, snrs)
+    parts += [
+        "## MSE of the DCGAN over that of each conditional model",
+        _table(["Curve", *snrs], _ratios(_conditioning_pairs(study), results)),
+        "## MSE of each other solver over that of PGD",
+        _table(["Curve", *snrs], _ratios(_solver_pairs(study), results)),
+        "## MSE by iteration, without noise",
+        _table(["Curve", *_ITERATIONS_SHOWN], _by_iteration(results)),
+        "## Decoding time, and frames flagged as diverged",
+        _table(["Curve", "CPU ms an image", "Times faster than PGD", "Flagged"], _costs(results)),
+        "## MSE without a network or noise",
+        _table(["Estimate", "MSE"], baselines.items()),
+        "## Training",
+        _table(["Network", "Steps", "Batch", "Epochs", "CPU minutes"], _training(workshop)),
+    ]
+    if latent_errors:
+        header = ["m", "MSE a pixel", "Standard error", "Bora et al.", "Ratio"]
+        rows = [
+            [m, errors.mean(), _standard_error(errors), BORA_MSE[m], errors.mean() / BORA_MSE[m]]
+            for m, errors in latent_errors.items()
+        ]
+        parts += ["## The VAE with latent descent", _table(header, rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _figure(figure: Figure, results: Results, snrs: list[str]) -> Iterator[str]:
+    yield f"## {figure.name.replace('-', ' ').capitalize()}: {figure.title}"
+    yield f"![{figure.title}]({figure.name}.png)"
+    if not figure.shown_snrs_db:
+        for measure, title in _MEASURES.items():
+            rows = [
+                [
+                    _name(curve),
+                    *(getattr(scores, measure).mean() for scores in results[curve].values()),
+                ]
+                for curve in figure.curves
+            ]
+            yield _table([title, *snrs], rows)
+
+
+def _conditioning_pairs(study: Study) -> dict[Curve, tuple[Curve, Curve]]:
+    """Each conditional curve with the DCGAN curve that shares its figure, ratio and solver."""
+    return {
+        curve: (plain, curve)
+        for figure in study.figures
+        for curve in figure.curves
+        for plain in figure.curves
+        if curve.model.prior.conditional
+        and plain.model.prior.method == "dcgan"
+        and replace(plain, model=curve.model) == curve
+    }
+
+
+def _solver_pairs(study: Study) -> dict[Curve, tuple[Curve, Curve]]:
+    return {c: (c, _with_pgd(c)) for c in study.curves if c.solver != Solver.PGD}
+
+
+def _ratios(pairs: Mapping[Curve, tuple[Curve, Curve]], results: Results) -> Iterator[Row]:
+    for curve, (above, below) in pairs.items():
+        ratios = [
+            scores.error.mean() / results[below][snr].error.mean()
+            for snr, scores in results[above].items()
+        ]
+        yield [_name(curve), *ratios]
+
+
+def _by_iteration(results: Results) -> Iterator[Row]:
+    for curve, by_snr in results.items():
+        if curve.solver != Solver.HYBRID:
+            yield [_name(curve), *by_snr[math.inf].error_by_iteration[list(_ITERATIONS_SHOWN)]]
+
+
+def _costs(results: Results) -> Iterator[Row]:
+    def milliseconds(curve: Curve) -> float:
+        return 1e3 * float(np.median([scores.cpu_seconds for scores in results[curve].values()]))
+
+    for curve, by_snr in results.items():
+        flagged = np.concatenate([scores.flagged for scores in by_snr.values()])
+        speed_up = milliseconds(_with_pgd(curve)) / milliseconds(curve)
+        yield [_name(curve), milliseconds(curve), speed_up, f"{flagged.sum()} of {flagged.size}"]
+
+
+def _training(workshop: Workshop) -> Iterator[Row]:
+    for name, trained in sorted(workshop.trained.items()):
+        steps, batch = trained.history.steps, trained.batch_size
+        epochs = steps * batch / len(workshop.data.train)
+        yield [name, steps, batch, epochs, trained.history.cpu_seconds / 60]
+    seconds = sum(trained.history.cpu_seconds for trained in workshop.trained.values())
+    yield ["All", "", "", "", seconds / 60]
+
+
+def _with_pgd(curve: Curve) -> Curve:
+    return replace(curve, solver=Solver.PGD)
+
+
+def _name(curve: Curve) -> str:
+    return f"{curve.label}, {curve.percent}%"
+
+
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / len(values) ** 0.5)
+
+
+def _table(header: Row, rows: Iterable[Row]) -> str:
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return np.format_float_positional(value, 3, fractional=False, trim="-")
+        return str(value)
+
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)
