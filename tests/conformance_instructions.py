@@ -123,6 +123,14 @@ def resample(src, dst, kernel):
     return Op.RESAMPLE, math.prod(src), math.prod(dst), dst[2], operands
 
 
+def channelwise(src, dst):
+    def operands(random):
+        weight = random.standard_normal(dst[0] * dst[1] * math.prod(src))
+        return {"weight": weight / math.sqrt(src[0] * src[1]), "geometry": Geometry(src, dst)}
+
+    return Op.CHANNELWISE, math.prod(src), math.prod(dst), dst[2], operands
+
+
 def sum_squares(size):
     return Op.SUM_SQUARES, size, 1, 1, lambda random: {}
 
@@ -251,6 +259,25 @@ def nested_loops(random):
     return builder.finish(builder.compute(Op.MAP, 12, x, addend=inner, residual=outer))
 
 
+def early_exit(random):
+    """Each frame stops changing after its own number of passes, from none to all of them."""
+    builder = start(random, 12)
+    x, left = (
+        builder.write(Op.MAP, builder.buffer(12), mixture(builder, random, 12)),
+        builder.buffer(1),
+    )
+    zero, weight = builder.compute(Op.MAP, 1), random.standard_normal((12, 12)) / 3
+    with builder.repeat(2):
+        builder.write(Op.MAP, left, reading(builder, 0), scale=2, bias=[2.0])
+        with builder.repeat(6, unsettled=left):
+            moved = builder.compute(Op.DENSE, 12, x, weight=weight, activation=Activation.TANH)
+            builder.write(Op.SELECT, x, moved, aux=(zero, left))
+            builder.write(Op.MAP, left, left, bias=[-1.0])
+            builder.write(Op.SNAPSHOT, src=x)
+        builder.write(Op.MAP, x, x, bias=[0.25])
+    return builder.finish(x), [np.full(READINGS, value) for value in (0, 9, -3)]
+
+
 def bad_frames(random):
     program = nested_loops(random)
     frames = random.standard_normal((8, READINGS))
@@ -288,6 +315,9 @@ def cases():
         "resample-up": resample((2, 3, 17), (4, 5, 17), (1, 1)),
         "resample-1d": resample((1, 20, 1), (1, 9, 1), (1, 4)),
         "resample-long": resample((16, 14, 33), (8, 9, 33), (2, 3)),
+        "channelwise-one": channelwise((3, 2, 1), (1, 5, 1)),
+        "channelwise-ragged": channelwise((2, 3, 17), (3, 3, 17)),
+        "channelwise-long": channelwise((8, 8, 70), (8, 8, 70)),
         "sum_squares-one": sum_squares(1),
         "sum_squares-long": sum_squares(12289),
     }
@@ -306,6 +336,7 @@ def cases():
         scaling(42, 6, 7),
         gather(9, 34, 17),
         resample((3, 2, 5), (2, 4, 5), (2, 2)),
+        channelwise((2, 2, 5), (3, 1, 5)),
     ]
     subsets = [parts for size in range(5) for parts in itertools.combinations(PARTS, size)]
     # Each kind meets every activation, plain and gated, and in passing every subset of the parts.
@@ -327,5 +358,5 @@ def cases():
         yield name, partial(data_step, readings, pixels, preconditioned), pixels > 100
     yield "adam", partial(adam, 20, (0.9, 0.999, 1e-8)), False
     yield "adam-other-betas", partial(adam, 3, (0.5, 0.9, 0.1)), False
-    for build in (maps_in_place, select, flags, nested_loops, bad_frames, not_finite):
+    for build in (maps_in_place, select, flags, nested_loops, early_exit, bad_frames, not_finite):
         yield build.__name__, build, False

@@ -14,7 +14,7 @@ every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
 def run(case, **options):
     decoder = Decoder.from_program(case.program, **options)
-    for count, history in ((1, False), (3, True), (DISTINCT_FRAMES, True), (2, False)):
+    for count, history in ((1, False), (3, True), (DISTINCT_FRAMES, True), (5, False)):
         result = decoder.decode(case.frames(count), history=history)
         check(case, result.image, result.residual, result.status, result.history)
 

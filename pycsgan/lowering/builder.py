@@ -77,13 +77,15 @@ class ProgramBuilder:
         return dst
 
     @contextmanager
-    def repeat(self, count: int) -> Iterator[None]:
-        """What is written inside the block runs `count` times."""
+    def repeat(self, count: int, unsettled: int = NONE) -> Iterator[None]:
+        """What is written inside the block runs `count` times. `unsettled` is `REPEAT`'s src."""
         self._blocks.append([])
         yield
         body = self._blocks.pop()
         if count > 1 and body:
-            self._blocks[-1].append(Instruction(Op.REPEAT, count=count, length=len(body)))
+            self._blocks[-1].append(
+                Instruction(Op.REPEAT, src=unsettled, count=count, length=len(body))
+            )
         if count > 0:
             self._blocks[-1].extend(body)
 

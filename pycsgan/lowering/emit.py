@@ -1,7 +1,7 @@
 """Graphs into instructions."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pycsgan.lowering.graph import (
     substitute,
     topological,
 )
-from pycsgan.lowering.interpreter import interpret
+from pycsgan.lowering.interpreter import Interpreter
 from pycsgan.lowering.simplify import simplify
 from pycsgan.runtime.program import NONE, Op
 
@@ -30,17 +30,17 @@ def emit(builder: ProgramBuilder, *outputs: Node) -> list[Node]:
     return [leaf(node.size, buffers[node], varies=node.varies) for node in simple]
 
 
-def evaluate(output: Node, inputs: Mapping[Node, np.ndarray]) -> np.ndarray:
-    """The float64 value of `output`, by way of its instructions, from (B, size) for each leaf."""
-    frames = np.concatenate(list(inputs.values()), axis=1)
-    builder = ProgramBuilder(np.zeros((frames.shape[1], 1)), (output.size,), np.float64)
-    frame = leaf(frames.shape[1], builder.readings)
-    tables = np.split(np.arange(frame.size), np.cumsum([node.size for node in inputs]))
-    slices = {node: gather(frame, table) for node, table in zip(inputs, tables, strict=False)}
+def interpreter_of(output: Node, inputs: Sequence[Node]) -> Interpreter:
+    """Computes `output` as its image, with float64 weights, from the leaves `inputs` joined."""
+    ends = np.cumsum([node.size for node in inputs])
+    builder = ProgramBuilder(np.zeros((ends[-1], 1)), (output.size,), np.float64)
+    frame = leaf(int(ends[-1]), builder.readings)
+    tables = np.split(np.arange(frame.size), ends[:-1])
+    slices = {node: gather(frame, table) for node, table in zip(inputs, tables, strict=True)}
     (output,) = substitute([output], slices)
     builder.program.image = _write(builder, [output])[output]
     builder.program.residual = builder.compute(Op.MAP, 1)
-    return interpret(builder.program, frames).images.numpy()
+    return Interpreter(builder.program)
 
 
 def _write(builder: ProgramBuilder, outputs: list[Node]) -> dict[Node | None, int]:
@@ -51,7 +51,12 @@ def _write(builder: ProgramBuilder, outputs: list[Node]) -> dict[Node | None, in
             continue
         links = {link: buffers[getattr(node, link)] for link in LINKS}
         bias = node.bias
-        if bias is not None and node.op in (Op.CONV, Op.CONV_TRANSPOSED, Op.RESAMPLE):
+        if bias is not None and node.op in (
+            Op.CONV,
+            Op.CONV_TRANSPOSED,
+            Op.RESAMPLE,
+            Op.CHANNELWISE,
+        ):
             bias = repeating_part(bias, node.geometry.dst_shape[2])
             if bias is None:
                 links["addend"] = builder.compute(

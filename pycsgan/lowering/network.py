@@ -1,5 +1,6 @@
 """A torch module as a graph, checked against the module that it came from."""
 
+import functools
 import inspect
 import math
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.lowering.calls import BATCH
-from pycsgan.lowering.emit import evaluate
+from pycsgan.lowering.emit import interpreter_of
 from pycsgan.lowering.graph import Node, leaf, substitute
+from pycsgan.lowering.interpreter import Interpreter
 from pycsgan.lowering.simplify import simplify
 from pycsgan.lowering.tracing import Float64Mode, Tracer, UnsupportedLayerError, float64_copy
 from pycsgan.lowering.views import View
@@ -34,7 +36,11 @@ class Network:
 
     def evaluate(self, inputs: np.ndarray, readings: np.ndarray) -> np.ndarray:
         """The output for (B, size) arrays, in float64."""
-        return evaluate(self.output, {self.input: inputs, self.readings: readings})
+        return self._interpreter(np.concatenate([inputs, readings], axis=1)).images.numpy()
+
+    @functools.cached_property
+    def _interpreter(self) -> Interpreter:
+        return interpreter_of(self.output, [self.input, self.readings])
 
 
 def call_module(module: nn.Module, input: Any, y: Tensor) -> Any:

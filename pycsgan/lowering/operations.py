@@ -27,6 +27,10 @@ def product(
             return F.pad(src, (1, 0))[:, table + 1]
         case Op.RESAMPLE, Tensor(), Tensor():
             return _resample(src, weight, table, geometry)
+        case Op.CHANNELWISE, Tensor(), _:
+            planes = src.unflatten(1, (-1, geometry.src_shape[2]))
+            matrices = weight.reshape(-1, *planes.shape[1:])
+            return torch.einsum("oic,bic->boc", matrices, planes).flatten(1)
         case Op.SUM_SQUARES, _, _:
             return src.square().sum(1, keepdim=True)
     raise ValueError(f"{op.name} is not a product, or lacks its weight or table")

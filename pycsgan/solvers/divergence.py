@@ -1,4 +1,7 @@
-"""Flags the frames on which an iteration went wrong, even where tanh or clipping bounds it."""
+"""Flags the frames on which an iteration went wrong, even where tanh or clipping bounds it.
+
+All but the residual itself is arithmetic on m readings. Residuals below are squared.
+"""
 
 import numpy as np
 
@@ -6,48 +9,67 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.network import Network
 from pycsgan.runtime.program import NONE, Activation, Op, Status
 
-# An iteration has not settled if its last move is more than _MOVE times the image's distance from
-# the blank one (which makes the test blind to an offset in the pixels), with _FLOOR times the
-# blank image's norm allowed on top. It must then leave at most _UNEXPLAINED of that image's misfit.
-_MOVE = 0.5
-_FLOOR = 0.1
-_UNEXPLAINED = 0.7
+# Too long a step overshoots, so the misfit swings round: |r - r'|^2 > _SWING (|r|^2 + |r'|^2),
+# which for equal lengths is an angle above 73 degrees. A settling iteration keeps its direction.
+_SWING = 0.7
+# A swing is harmless if it dies away, leaving at most these shares of the residual before it and
+# of the blank image's.
+_KEPT_OF_PREVIOUS = 0.15
+_KEPT_OF_BLANK = 0.05
+# With no swing, the limit is _ALLOWANCE (|y|^2 + |A blank|^2), twice the most that a blank image
+# leaves. On a dark frame the iterates drift as repeated projections do, so that much more is
+# allowed as long as the residual has stopped growing.
+_ALLOWANCE = 4
+_GROWTH = 1.2
+_MOST_DRIFT_STEPS = 32
+_MOST_ENERGY = 1e30
 
 
-def blank_image(network: Network, input: np.ndarray | float = 0.0) -> np.ndarray:
+def blank_image(network: Network, input: np.ndarray) -> np.ndarray:
     """What `network` makes of `input` when every reading is zero."""
-    inputs = np.full((1, network.input.size), input, np.float64)
-    return network.evaluate(inputs, np.zeros((1, network.readings.size))).ravel()
+    return network.evaluate(input.reshape(1, -1), np.zeros((1, network.readings.size))).ravel()
+
+
+def drifting_blanks(projector: Network, iterations: int) -> list[np.ndarray]:
+    """A zero image projected once, twice and so on, when every reading is zero."""
+    images = [np.zeros(projector.input.size)]
+    for _ in range(min(iterations, _MOST_DRIFT_STEPS)):
+        images.append(blank_image(projector, images[-1]))
+    return images[1:]
 
 
 def checked_residual(
-    builder: ProgramBuilder, image: int, previous: int, blank: np.ndarray, usual: float = 0.0
+    builder: ProgramBuilder, image: int, earlier: int, blanks: list[np.ndarray], usual: float = 0.0
 ) -> int:
     """The buffer of |y - A image|, with `Status.DIVERGED` raised where that is too large.
 
-    `previous` is the iterate before `image`, or `NONE`. `blank` is an image that the solver can
-    give without looking at y. Its own residual is at most sqrt(2 |y|^2 + 2 |A blank|^2), so a
-    residual above that is worse than not having iterated at all. A squared residual up to `usual`
-    is never flagged.
+    Args:
+        earlier: The buffer of y - A x for the iterate before `image`, or `NONE`.
+        blanks: An image that the solver can give without looking at y, and any that it drifts to.
+        usual: A residual up to this is never flagged.
     """
-    matrix, y = builder.matrix, builder.readings
-    blank_readings = matrix @ blank
-    # |A blank| can be small by chance, where images of the same norm around it have larger ones.
-    energy = max(blank_readings @ blank_readings, np.vdot(matrix, matrix) * np.mean(blank**2))
-    limit = builder.buffer(1)
-    builder.write(
-        Op.SUM_SQUARES, limit, y, scale=2, bias=[2 * energy + usual], activation=Activation.SQRT
-    )
-    if previous != NONE:
-        move = builder.norm(builder.compute(Op.MAP, blank.size, previous, scale=-1, addend=image))
-        allowed = builder.norm(
-            builder.compute(Op.MAP, blank.size, image, bias=-blank),
-            scale=_MOVE**2,
-            bias=[_FLOOR**2 * (blank @ blank)],
-        )
-        blank_misfit = builder.compute(Op.MAP, len(matrix), y, bias=-blank_readings)
-        stricter = builder.norm(blank_misfit, scale=_UNEXPLAINED**2, bias=[usual])
-        builder.write(Op.SELECT, limit, stricter, aux=(allowed, move))
-    residual = builder.norm(builder.misfit(image))
+    matrix, y, count = builder.matrix, builder.readings, len(builder.matrix)
+    blank_readings = matrix @ blanks[0]
+    # |A blank| can be small by chance, where other images of that norm have larger readings.
+    typical = np.vdot(matrix, matrix) * np.square(blanks).mean(1)
+    energies = np.fmin(np.maximum(np.square(blanks @ matrix.T).sum(1), typical), _MOST_ENERGY)
+    misfit = builder.misfit(image)
+    residual = builder.compute(Op.SUM_SQUARES, 1, misfit)
+    floor = [_ALLOWANCE * energies[0] + usual]
+    limit = builder.write(Op.SUM_SQUARES, builder.buffer(1), y, scale=_ALLOWANCE, bias=floor)
+    if earlier != NONE:
+        previous = builder.compute(Op.SUM_SQUARES, 1, earlier)
+        drift = builder.write(Op.MAP, builder.buffer(1), bias=[_ALLOWANCE * energies.max()])
+        grown = builder.compute(Op.MAP, 1, previous, scale=_GROWTH)
+        builder.write(Op.SELECT, drift, grown, aux=(grown, drift))
+        builder.write(Op.MAP, limit, drift, addend=limit)
+
+        change = builder.compute(Op.MAP, count, earlier, scale=-1, addend=misfit)
+        swing = builder.compute(Op.SUM_SQUARES, 1, change, scale=1 / _SWING)
+        calm = builder.compute(Op.MAP, 1, previous, addend=residual)
+        blank_misfit = builder.compute(Op.MAP, count, y, bias=-blank_readings)
+        share = builder.compute(Op.SUM_SQUARES, 1, blank_misfit, scale=_KEPT_OF_BLANK, bias=[usual])
+        stricter = builder.compute(Op.MAP, 1, previous, scale=_KEPT_OF_PREVIOUS, addend=share)
+        builder.write(Op.SELECT, limit, stricter, aux=(calm, swing))
     builder.write(Op.FLAG, src=residual, aux=[limit], count=Status.DIVERGED)
-    return residual
+    return builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)

@@ -45,7 +45,7 @@ def data_step(
     """Writes `x + step * P (y - A x)` to `dst`. P is A^T unless it is given, as (n, m)."""
     if step == 0:
         return builder.write(Op.MAP, dst, x)
-    table = builder.matrix if preconditioner is None else preconditioner.T
+    table = _transposed(builder, preconditioner)
     operands = {"aux": [builder.readings], "weight": builder.matrix, "table": table}
     return builder.write(Op.DATA_STEP, dst, x, scale=step, **operands)
 
@@ -58,29 +58,43 @@ def iterate(
 ) -> tuple[int, int]:
     """Runs `x = project(x + step * P (y - A x))` for each (step, project) of `stages`.
 
-    Gives the buffers of the last iterate, whose snapshot is left to the caller, and of the
-    projected one before it, if any. Equal stages in a row become a loop.
+    Gives the buffers of the last iterate, whose snapshot is left to the caller, and of y - A x for
+    the projected iterate before it, if there is one. Equal stages in a row become a loop.
     """
     pixels = builder.matrix.shape[1]
     w = leaf(pixels, builder.buffer(pixels))
-    x0 = _first_iterate(builder, start)
-    builder.write(Op.SNAPSHOT, src=x0)
+
+    def recorded(x: int) -> int:
+        builder.write(Op.SNAPSHOT, src=x)
+        return x
+
+    def step_along(misfit: int, x: int, step: float) -> None:
+        table = _transposed(builder, preconditioner)
+        builder.write(Op.DENSE_TRANSPOSED, w.buffer, misfit, weight=table, scale=step, addend=x)
+
+    x0 = recorded(_first_iterate(builder, start))
     if start == "zero":
-        table = builder.matrix if preconditioner is None else preconditioner.T
-        scale = stages[0][0]
-        builder.write(Op.DENSE_TRANSPOSED, w.buffer, builder.readings, weight=table, scale=scale)
+        step_along(builder.readings, NONE, stages[0][0])
     else:
         data_step(builder, w.buffer, x0, stages[0][0], preconditioner)
 
     # The loop runs from projection to data step, so that neither end does a step for nothing.
-    previous = NONE
     passes = [(project, step) for (_, project), (step, _) in pairwise(stages)]
-    for (project, step), run in groupby(passes):
+    for (project, step), run in groupby(passes[:-1]):
         with builder.repeat(len(list(run))):
-            previous = project(w).buffer
-            builder.write(Op.SNAPSHOT, src=previous)
-            data_step(builder, w.buffer, previous, step, preconditioner)
-    return stages[-1][1](w).buffer, previous
+            data_step(builder, w.buffer, recorded(project(w).buffer), step, preconditioner)
+    misfit = NONE
+    if passes:
+        # The last data step is taken in two halves, which keeps its misfit at no extra cost.
+        project, step = passes[-1]
+        x = recorded(project(w).buffer)
+        misfit = builder.misfit(x)
+        step_along(misfit, x, step)
+    return stages[-1][1](w).buffer, misfit
+
+
+def _transposed(builder: ProgramBuilder, preconditioner: np.ndarray | None) -> np.ndarray:
+    return builder.matrix if preconditioner is None else preconditioner.T
 
 
 def _first_iterate(builder: ProgramBuilder, start: Start) -> int:

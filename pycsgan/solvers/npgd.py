@@ -12,7 +12,7 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.lowering.network import call_module, check_module
 from pycsgan.runtime.program import Op, Program, Status
-from pycsgan.solvers.divergence import blank_image, checked_residual
+from pycsgan.solvers.divergence import checked_residual, drifting_blanks
 from pycsgan.solvers.iteration import (
     Start,
     data_step,
@@ -75,7 +75,7 @@ def build_npgd(
     stages = [
         (float(step), projections[module]) for step, module in zip(steps, modules, strict=True)
     ]
-    image, previous = iterate(builder, stages, start, preconditioner)
+    image, earlier = iterate(builder, stages, start, preconditioner)
     if last_step:
         image = data_step(builder, builder.buffer(pixels), image, float(last_step), preconditioner)
     if clamp != (None, None):
@@ -83,8 +83,8 @@ def build_npgd(
         clamped = graph.clamp(graph.leaf(pixels, image), low, math.inf if high is None else high)
         image = emit(builder, clamped)[0].buffer
     builder.write(Op.SNAPSHOT, src=image)
-    blank = blank_image(networks[modules[-1]])
-    residual = checked_residual(builder, image, previous, blank, float(residual_limit or 0))
+    blanks = drifting_blanks(networks[modules[-1]], len(steps))
+    residual = checked_residual(builder, image, earlier, blanks, float(residual_limit or 0))
     if residual_limit is not None:
         _flag_unusual(builder, residual, math.sqrt(residual_limit))
     return builder.finish(image, residual, metadata)

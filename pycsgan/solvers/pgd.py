@@ -16,7 +16,7 @@ from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.program import NONE, Op, Program, Status
 from pycsgan.solvers.arguments import count, shape_of
 from pycsgan.solvers.descent import Descent
-from pycsgan.solvers.divergence import blank_image, checked_residual
+from pycsgan.solvers.divergence import blank_image, checked_residual, drifting_blanks
 from pycsgan.solvers.iteration import (
     Projection,
     iterate,
@@ -58,8 +58,8 @@ def build_pgd(
     network = lower_to_images(builder, generator, z0.shape, "generator")
     z = graph.leaf(z0.size, builder.write(Op.MAP, builder.buffer(z0.size), bias=z0))
     stages = [(step, _latent_projection(builder, network, z, descent))] * iterations
-    image, previous = iterate(builder, stages, start)
-    return _finish(builder, image, previous, blank_image(network, z0.ravel()), metadata)
+    image, earlier = iterate(builder, stages, start)
+    return _finish(builder, image, earlier, [blank_image(network, z0)], metadata)
 
 
 def build_hybrid(
@@ -89,7 +89,8 @@ def build_hybrid(
     projections = [network_projection(builder, projector)] * iterations
     projections += [first_search] + [search] * (refinements - 1)
     stages = [(step, projection) for projection in projections]
-    return _finish(builder, *iterate(builder, stages, start), blank_image(projector), metadata)
+    image, earlier = iterate(builder, stages, start)
+    return _finish(builder, image, earlier, drifting_blanks(projector, len(stages)), metadata)
 
 
 def build_latent_descent(
@@ -125,7 +126,7 @@ def build_latent_descent(
     # A loss that is NaN or infinite is never kept, so `best` is still empty if they all were.
     ceiling = builder.compute(Op.MAP, 1, bias=[_NO_LOSS_YET / 2])
     builder.write(Op.FLAG, src=least, aux=[ceiling], count=Status.DIVERGED)
-    return _finish(builder, best, NONE, blank_image(network, starts[0].ravel()), metadata)
+    return _finish(builder, best, NONE, [blank_image(network, starts[0])], metadata)
 
 
 def _latent_projection(
@@ -142,7 +143,11 @@ def _latent_projection(
 
 
 def _finish(
-    builder: ProgramBuilder, image: int, previous: int, blank: np.ndarray, metadata: dict[str, Any]
+    builder: ProgramBuilder,
+    image: int,
+    earlier: int,
+    blanks: list[np.ndarray],
+    metadata: dict[str, Any],
 ) -> Program:
     builder.write(Op.SNAPSHOT, src=image)
-    return builder.finish(image, checked_residual(builder, image, previous, blank), metadata)
+    return builder.finish(image, checked_residual(builder, image, earlier, blanks), metadata)
