@@ -1,0 +1,112 @@
+"""A decoder inside a host program: imports, threads, fork, pickle, Ctrl-C and allocation."""
+
+import pickle
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from native_runner import ROOT, run
+
+import pycsgan
+from pycsgan import _native
+
+
+@pytest.fixture(scope="module")
+def frames():
+    decoder = pycsgan.load("mnist-5", threads=1)
+    y = decoder.measure(np.random.default_rng(0).random((100, *decoder.shape)))
+    return y, decoder.decode(y).image
+
+
+def run_script(script, folder):
+    return run([sys.executable, "-c", script], cwd=folder, timeout=120).stdout.strip()
+
+
+def test_loading_and_decoding_import_only_numpy(tmp_path):
+    script = """import sys
+from pycsgan import npgd, pgd
+decoder = npgd.load("mnist-5")
+decoder.decode(decoder.measure([0.0] * 784))
+print(sorted({"torch", "scipy", "PIL", "matplotlib", "tqdm"} & sys.modules.keys()))"""
+    assert run_script(script, tmp_path) == "[]"
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+def test_the_number_of_threads_changes_no_bit(frames, threads):
+    y, expected = frames
+    decoder = pycsgan.load("mnist-5", threads=threads)
+    np.testing.assert_array_equal(decoder.decode(y).image, expected)
+
+
+def test_four_threads_can_share_a_decoder(frames):
+    y, expected = frames
+    decoder = pycsgan.load("mnist-5", threads=2)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda shift: decoder.decode(np.roll(y, shift, 0)).image, range(12))
+    for shift, images in enumerate(results):
+        np.testing.assert_array_equal(images, np.roll(expected, shift, 0))
+
+
+def test_a_pickled_decoder_is_the_same(frames):
+    y, expected = frames
+    decoder = pickle.loads(pickle.dumps(pycsgan.load("mnist-5", threads=3)))
+    assert decoder.threads == 3
+    np.testing.assert_array_equal(decoder.decode(y).image, expected)
+
+
+def test_a_forked_child_can_decode_and_can_drop_an_unused_decoder(tmp_path):
+    script = """import os, numpy as np, pycsgan
+decoder, unused = (pycsgan.load("mnist-5", threads=3) for _ in range(2))
+y = np.random.default_rng(0).standard_normal((60, decoder.readings))
+expected = decoder.decode(y).image
+if os.fork() == 0:
+    del unused
+    os._exit(0 if (decoder.decode(y).image == expected).all() else 1)
+print(os.wait()[1], (decoder.decode(y).image == expected).all())"""
+    assert run_script(script, tmp_path) == "0 True"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_a_decode_that_would_take_hours(tmp_path, threads):
+    script = f"""import dataclasses, os, signal, threading, numpy as np, pycsgan
+from pycsgan.runtime.program import Instruction, Op
+program = pycsgan.load("mnist-5").program
+loop = Instruction(Op.REPEAT, count=2**22, length=len(program.instructions))
+steps = [loop] + [s if s.op != Op.SNAPSHOT else Instruction(Op.MAP, program.residual)
+                  for s in program.instructions]
+endless = dataclasses.replace(program, instructions=steps)
+decoder = pycsgan.Decoder.from_program(endless, threads={threads})
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for attempt in range(2):
+    try:
+        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        decoder(np.zeros((100, decoder.readings), "f4"))
+    except KeyboardInterrupt:
+        print("stopped")"""
+    assert run_script(script, tmp_path).split() == ["stopped"] * 2
+
+
+def test_the_callers_floating_point_mode_is_kept():
+    decoder = pycsgan.load("mnist-5")
+    denormal = np.full(decoder.readings, 1e-40, np.float32)
+    np.testing.assert_array_equal(
+        decoder.decode(denormal).image, decoder.decode(0 * denormal).image
+    )
+    assert (denormal * np.float32(0.5)).view(np.int32).all()
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="counts calls to glibc's allocator")
+def test_a_decode_from_c_allocates_nothing(tmp_path):
+    library, program = Path(_native.__file__).parent, tmp_path / "count_allocations"
+    source = ROOT / "tests" / "native" / "count_allocations.c"
+    flags = ["-std=c99", f"-I{ROOT}/csrc/include", f"-L{library}", f"-Wl,-rpath,{library}"]
+    run(["cc", source, *flags, "-lcsgan", "-o", program])
+    pycsgan.load("mnist-5").save(tmp_path / "decoder.csgan")
+    lines = subprocess.check_output([program, tmp_path / "decoder.csgan"], text=True).splitlines()
+    counts = {name: int(count) for name, count in (line.split(": ") for line in lines)}
+    assert counts.pop("set-up") > 0
+    assert counts == {"first frame": 0, "batch": 0, "bad frame": 0, "refusal": 0}
