@@ -16,6 +16,7 @@ from pycsgan.runtime.sensor import as_images
 from pycsgan.runtime.shapes import frames_of_images, frames_of_readings
 
 _BUNDLED = Path(__file__).parents[1] / "data"
+_DLPACK_CUDA = 2
 
 
 class Decoder:
@@ -48,13 +49,9 @@ class Decoder:
     def __call__(self, y: Any, *, out: Any = None) -> Any:
         """The image for readings (m,), or the images for (B, m). Warns of frames that are not OK.
 
-        On a GPU tensor there is no warning, since reading the statuses would stall the stream.
+        On a GPU array there is no warning, since reading the statuses would stall the stream.
         """
-        if is_tensor(y):
-            result = self.decode(y, out=out)
-            all_ok = y.is_cuda or not result.status.numpy().any()
-        else:
-            result, all_ok = self._decode_array(y, out, False)
+        result, all_ok = self._decode(y, out, False, True)
         if not all_ok:
             warn_of_bad_frames(np.asarray(result.status))
         return result.image
@@ -62,17 +59,19 @@ class Decoder:
     def decode(self, y: Any, *, out: Any = None, history: bool = False) -> Result:
         """Decode readings (m,) or (B, m), with a residual and a status for each frame.
 
-        NumPy in gives NumPy out, and a tensor gives tensors on its device. `out` is a contiguous
-        float32 array of that kind to receive the images. `history` asks for every iterate.
-        A wrong shape or type raises; a bad frame only gets a status.
+        NumPy in gives NumPy out, and a tensor or a GPU array gives its own kind on its device.
+        `out` is a contiguous float32 array of that kind to receive the images. `history` asks for
+        every iterate. A wrong shape or type raises; a bad frame only gets a status.
         """
-        if is_tensor(y):
-            from pycsgan.runtime.tensors import decode_tensor
+        return self._decode(y, out, history, False)[0]
 
-            return decode_tensor(self._engine, y, out, history)
-        return self._decode_array(y, out, history)[0]
+    def _decode(self, y: Any, out: Any, history: bool, warn: bool) -> tuple[Result, bool]:
+        if type(y) is not np.ndarray and (is_tensor(y) or _is_on_gpu(y)):
+            import pycsgan.runtime.tensors as tensors
 
-    def _decode_array(self, y: Any, out: Any, history: bool) -> tuple[Result, bool]:
+            if is_tensor(y):
+                return tensors.decode_tensor(self._engine, y, out, history, warn)
+            return tensors.decode_dlpack(self._engine, y, out, history), True
         y = as_float32(y, "y")
         frames = frames_of_readings(y.shape, self.readings)
         if out is None:
@@ -140,6 +139,11 @@ class Decoder:
         """The kernels that were chosen. Pass it as `kernels=` to get the same ones again."""
         return self._engine.kernels
 
+    @property
+    def handle(self) -> str:
+        """Names this decoder to `torch.ops.pycsgan.decode`, for as long as it is alive."""
+        return self._engine.handle
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (bytes(memoryview(self._engine.model)), self._placement)
 
@@ -162,7 +166,7 @@ def load(
     """Open a bundled decoder, such as "mnist-5", or a `.csgan` file.
 
     Args:
-        device: "cpu", "cuda" or "cuda:N".
+        device: "cpu", "cuda:N", or "cuda" for torch's current GPU (the first, without torch).
         threads: CPU threads for a batch. None uses every core that the process may run on.
         precision: "fp32", or on CUDA "fp16" for tensor cores.
         kernels: A value of `Decoder.kernels`, to pin the choice. None takes the fastest.
@@ -182,6 +186,10 @@ def load(
         return Decoder(path, placement)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
+
+
+def _is_on_gpu(y: Any) -> bool:
+    return hasattr(y, "__dlpack_device__") and y.__dlpack_device__()[0] == _DLPACK_CUDA
 
 
 def _check_out(out: Any, shape: tuple[int, ...]) -> None:

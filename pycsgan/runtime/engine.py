@@ -1,8 +1,11 @@
 """The native engine as Python sees it: devices, a model, and its pool of contexts."""
 
+import itertools
 import operator
 import os
 import re
+import sys
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +19,9 @@ except ModuleNotFoundError as error:
 
 DEVICES = ("cpu", "cuda")
 PRECISIONS = ("fp32", "fp16")
+
+_engines: "weakref.WeakValueDictionary[str, Engine]" = weakref.WeakValueDictionary()
+_serials = itertools.count()
 
 
 def describe(device: str) -> dict[str, str]:
@@ -58,7 +64,7 @@ class Engine:
 
     def __init__(self, source: bytes | memoryview | os.PathLike[str], placement: Placement) -> None:
         kind, _, index = str(placement.device).partition(":")
-        self.gpu = int(index or 0) if kind == "cuda" else None
+        self.gpu = int(index or _current_gpu()) if kind == "cuda" else None
         self.threads = operator.index(placement.threads or min(usable_cores(), 1024))
         self.model = _native.Model(
             os.fsencode(source) if isinstance(source, os.PathLike) else source,
@@ -71,6 +77,10 @@ class Engine:
         # A list's pop and append are atomic, so there is no lock for a fork to leave held.
         self._idle = [_native.Context(self.model, self.threads)]
         self.kernels = self._idle[0].kernels
+        # Traced graphs, and torch's cache of them, outlive the process. With the file's checksum
+        # in it, a handle cannot come to mean another decoder.
+        self.handle = f"{memoryview(self.model)[-4:].hex()}-{next(_serials)}"
+        _engines[self.handle] = self
 
     def acquire(self) -> _native.Context:
         """A context that nobody else is using, until it is given to `release`."""
@@ -81,3 +91,18 @@ class Engine:
 
     def release(self, context: _native.Context) -> None:
         self._idle.append(context)
+
+
+def find_engine(handle: str) -> Engine:
+    if (engine := _engines.get(handle)) is None:
+        raise ValueError(
+            f"no decoder in this process has the handle {handle!r}; keep the decoder alive for as "
+            "long as its handle, or a graph that was traced with it, is in use"
+        )
+    return engine
+
+
+def _current_gpu() -> int:
+    """What a bare "cuda" means to torch, if the caller is using torch."""
+    torch = sys.modules.get("torch")
+    return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else 0

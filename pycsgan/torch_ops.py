@@ -1,0 +1,156 @@
+"""Importing this registers `torch.ops.pycsgan.gradient_step` and `torch.ops.pycsgan.decode`.
+
+`gradient_step(x, y, A, step)` is `x + step * A'(y - Ax)` for x (..., n), y (..., m) and A (m, n).
+`decode(y, decoder.handle)` gives the image, residual, status and history. See `docs/torch.md`.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pycsgan import _native
+from pycsgan.runtime import capture
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.engine import find_engine
+from pycsgan.runtime.tensors import LIBRARY, has_tangent
+
+__all__ = ["decode", "gradient_step", "release_captures"]
+
+_NARROW = (torch.float16, torch.bfloat16)
+
+# A `float` argument would accept a tensor and drop its gradient. `Scalar` does not.
+for _schema in (
+    "gradient_step(Tensor x, Tensor y, Tensor A, Scalar step) -> Tensor",
+    "gradient_step.tensor_step(Tensor x, Tensor y, Tensor A, Tensor step) -> Tensor",
+):
+    LIBRARY.define(_schema, tags=torch.Tag.pt2_compliant_tag)
+
+decode = torch.ops.pycsgan.decode
+gradient_step = torch.ops.pycsgan.gradient_step
+
+
+def release_captures(decoder: Decoder) -> None:
+    """Give back the workspaces that CUDA graphs took. Those graphs must never run again."""
+    capture.release_captures(find_engine(decoder.handle))
+
+
+def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> None:
+    rows, columns = y.shape, x.shape
+    if not (rows and columns and rows[:-1] == columns[:-1] and A.shape == (rows[-1], columns[-1])):
+        raise ValueError(
+            "x, y and A must have shapes (..., n), (..., m) and (m, n), with the same leading "
+            f"axes; got {tuple(x.shape)}, {tuple(y.shape)} and {tuple(A.shape)}"
+        )
+    if not (x.dtype == y.dtype == A.dtype and x.dtype.is_floating_point):
+        raise TypeError(
+            f"x, y and A must have one real floating type; got {x.dtype}, {y.dtype} and {A.dtype}"
+        )
+    if not x.device == y.device == A.device:
+        raise ValueError(
+            f"x, y and A must be on one device; got {x.device}, {y.device} and {A.device}"
+        )
+    if isinstance(step, Tensor):
+        if step.ndim or step.is_complex() or not (step.is_cpu or step.device == x.device):
+            raise ValueError(
+                f"a tensor step must be real, with no axes, on the CPU or {x.device}; got "
+                f"{step.dtype} of shape {tuple(step.shape)} on {step.device}"
+            )
+    elif isinstance(step, complex):
+        raise TypeError(f"step must be real; got {step}")
+
+
+def _formula(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
+    _check(x, y, A, step)
+    return x + step * ((y - x @ A.T) @ A)
+
+
+def _step(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
+    _check(x, y, A, step)
+    # The kernel takes float32, and its step from the host: reading a GPU's would stall the stream.
+    if x.dtype != torch.float32 or getattr(step, "is_cuda", False) or not A.numel():
+        return _formula(x, y, A, step).contiguous()
+    x, y, A = x.contiguous(), y.contiguous(), A.contiguous()
+    out, misfit = torch.empty_like(x), torch.empty_like(y)
+    readings, pixels = A.shape
+    on_gpu = x.is_cuda
+    _native.gradient_step(
+        on_gpu,
+        x.get_device() if on_gpu else 0,
+        torch.cuda.current_stream(x.device).cuda_stream if on_gpu else 0,
+        x.numel() // pixels,
+        readings,
+        pixels,
+        float(step),
+        A.data_ptr(),
+        x.data_ptr(),
+        y.data_ptr(),
+        out.data_ptr(),
+        misfit.data_ptr(),
+    )
+    return out
+
+
+def _step_fake(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
+    _check(x, y, A, step)
+    return torch.empty_like(x.contiguous())
+
+
+class _Step(torch.autograd.Function):
+    """The backward pass is made of differentiable operations, so it has gradients of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, operator: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
+        wants_matrix, wants_step = ctx.needs_input_grad[3:]
+        # Only these two gradients read x and y, which the caller may otherwise overwrite.
+        frames = (x, y) if wants_matrix or wants_step else (None, None)
+        tensor, ctx.number = (step, None) if isinstance(step, Tensor) else (None, step)
+        ctx.save_for_backward(*frames, A, tensor)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(x, y, A, step)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, y, A, step = ctx.saved_tensors
+        step = ctx.number if step is None else step
+        _, wants_x, _, wants_matrix, wants_step = ctx.needs_input_grad
+        measured = gradient @ A.T
+        for_y = step * measured
+        for_x = gradient - for_y @ A if wants_x else None
+        for_matrix = for_step = None
+        if wants_matrix or wants_step:
+            misfit = y - x @ A.T
+        if wants_matrix:
+            outer = functools.partial(torch.tensordot, dims=[list(range(x.ndim - 1))] * 2)
+            for_matrix = outer(step * misfit, gradient) - outer(for_y, x)
+        if wants_step:
+            for_step = (measured * misfit).sum().to(step.device)
+        return None, for_x, for_y, for_matrix, for_step
+
+
+def _step_autograd(operator: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
+    tensors = (x, y, A, step) if isinstance(step, Tensor) else (x, y, A)
+    # Forward mode and torch.func cannot follow a Function that is called inside an operator.
+    if torch._C._are_functorch_transforms_active() or any(map(has_tangent, tensors)):
+        return _formula(x, y, A, step)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return _Step.apply(operator, x, y, A, step)
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(x, y, A, step)
+
+
+def _step_autocast(operator: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
+    """y - Ax cancels large terms, so under autocast it is done in at least float32."""
+    x, y, A = (each.float() if each.dtype in _NARROW else each for each in (x, y, A))
+    with torch.autocast(x.device.type, enabled=False):
+        return operator(x, y, A, step)
+
+
+for _operator in (gradient_step.default, gradient_step.tensor_step):
+    LIBRARY.impl(_operator, functools.partial(_step_autograd, _operator), "Autograd")
+    LIBRARY.impl(_operator, _formula, "FuncTorchBatched")
+    torch.library.register_fake(_operator, _step_fake, lib=LIBRARY)
+    for _device in ("CPU", "CUDA"):
+        LIBRARY.impl(_operator, _step, _device)
+        LIBRARY.impl(_operator, functools.partial(_step_autocast, _operator), f"Autocast{_device}")
