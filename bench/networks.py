@@ -4,6 +4,7 @@ Speed does not depend on what the weights mean, but checking that runtimes agree
 weights keep every layer alive, and each pass through the networks shrinks a rounding error.
 """
 
+import copy
 import functools
 import itertools
 import math
@@ -60,9 +61,53 @@ class Network:
         images = np.random.default_rng(1).standard_normal((frames, self.matrix.shape[1]))
         return images.astype(np.float32) @ self.matrix.T
 
+    def module(self) -> nn.Module:
+        """A fresh copy of the whole decode, from readings to images."""
+        return copy.deepcopy(Npgd(self))
+
     def decoder(self, **placement: Any) -> Decoder:
         settings = {"iterations": self.iterations, "step": self.step, **placement}
         return npgd.compile(self.generator, self.inverse, self.matrix, self.shape, **settings)
+
+
+def generate(generator: nn.Module, z: Tensor, y: Tensor) -> Tensor:
+    """Flat images."""
+    return (generator(z, y) if isinstance(generator, Conditional) else generator(z)).flatten(1)
+
+
+class Iteration(nn.Module):
+    """`x = project(x + step * A'(y - Ax))` from x = 0, with no product that is known to be zero."""
+
+    matrix: Tensor
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.generator, self.shape = network.generator, network.shape
+        self.step, self.iterations = network.step, network.iterations
+        self.register_buffer("matrix", torch.from_numpy(network.matrix))
+
+    def forward(self, y: Tensor) -> Tensor:
+        x = self.project((self.step * y) @ self.matrix, y)
+        for _ in range(self.iterations - 1):
+            x = self.project(gradient_step(x, y, self.matrix, self.step), y)
+        return x
+
+    def project(self, w: Tensor, y: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Npgd(Iteration):
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self.inverse = network.inverse
+
+    def project(self, w: Tensor, y: Tensor) -> Tensor:
+        return generate(self.generator, self.inverse(w.unflatten(1, self.shape)), y)
+
+
+def gradient_step(x: Tensor, y: Tensor, A: Tensor, step: float) -> Tensor:
+    """The fewest calls in which torch does it."""
+    return torch.addmm(x, torch.addmm(y, x, A.T, alpha=-1), A, alpha=step)
 
 
 def _stage(layer: nn.Conv2d | nn.ConvTranspose2d, activation: nn.Module) -> list[nn.Module]:
