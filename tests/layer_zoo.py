@@ -261,6 +261,10 @@ ZOO = {
     "pool1d": ((2, 11), chain(lambda: nn.AvgPool1d(3, 2, 1), lambda: nn.AdaptiveAvgPool1d(4))),
     "pad": on_image(lambda h: F.pad(h, (1, 0, -1, 2))),
     "pad-crop-conv": ((2, 5, 5), chain(lambda: nn.ZeroPad2d((1, -1, 0, -2)), conv(2, 2, 3, 1, 1))),
+    "pad-permute-conv": (
+        (1, 3, 3),
+        function(lambda x, y, a: a(F.pad(x, (1, 1)).permute(0, 3, 1, 2)), conv(5, 2, (1, 2))),
+    ),
     "pad-channels": on_image(lambda h: F.pad(h, (0, 1, 0, 0, 1, 0), value=0.5)),
     "pad-vector": calling(lambda h: F.pad(h[:, 2:], (0, 2)).sigmoid()),
     "pad-replicate": on_image(lambda h: F.pad(h, (2, 1, 0, 3), mode="replicate")),

@@ -178,6 +178,11 @@ def test_lowering_ignores_the_callers_modes():
     assert_close(network.evaluate(np.zeros((1, 3)), np.zeros((1, READINGS))), module.bias[None])
 
 
+def test_a_forward_in_inference_mode_that_saturates_is_lowered():
+    module = Function(torch.inference_mode()(lambda x, y: ((x - 30).tanh() + 1) / 2))
+    assert lower(module, (1,), READINGS).evaluate(np.array([[30]]), np.zeros((1, READINGS))) == 0.5
+
+
 def test_only_a_second_argument_that_could_be_y_is_given_it():
     class Optional(nn.Module):
         def forward(self, x, y=None):

@@ -165,6 +165,13 @@ def test_the_hybrid_goes_on_from_the_inverses_latent(refinements):
     p.check(decoder, p.search(p.invert, iterates, refinements, 0.5, 4))
 
 
+def test_npgd_passes_on_a_latent_of_several_tensors():
+    inverse = Function(lambda w, y: (w.relu(), [y]))
+    generator = Function(lambda latent, y: latent[0] + latent[1][0] + y)
+    decoder = npgd.compile(generator, inverse, np.eye(2), (2,), iterations=1, step=1)
+    assert decoder.decode([1, -1]).image.tolist() == [3, -2]
+
+
 def test_a_latent_may_have_a_shape():
     generator = seeded(lambda: nn.ConvTranspose2d(3, 1, 2))
     z = torch.tensor([[0.5, -1, 2]]).view(1, 3, 1, 1)

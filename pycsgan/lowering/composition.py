@@ -80,6 +80,8 @@ def convolve_before_resampling(node: Node, users: Users) -> Node | None:
         return None
     if not inner.is_linear or inner.bias is not None or inner.addend is not None or node.shared:
         return None
+    if inner.geometry.dst_shape != old.src_shape:  # a reshape lies between them
+        return None
     shape = inner.geometry.src_shape
     rows, columns = map(_stretch, bands(inner), shape)
     if rows is None or columns is None:

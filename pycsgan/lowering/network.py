@@ -20,6 +20,8 @@ from pycsgan.lowering.tracing import Float64Mode, Tracer, UnsupportedLayerError,
 from pycsgan.lowering.views import View
 
 _CHECK_TOLERANCE = 1e-6
+# Where every output saturates at zero, equal formulas still differ by float64 rounding.
+_CHECK_FLOOR = 1e-14
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def call_module(module: nn.Module, input: Any, y: Tensor) -> Any:
     defaults = [parameter.default for parameter in parameters if parameter.kind in kinds]
     wants_y = len(defaults) > 1 and (defaults[1] is None or defaults[1] is inspect.Parameter.empty)
     # The second argument of torch's own layers is something else, such as `output_size`.
-    built_in = module.forward.__module__.startswith("torch.nn.")
+    built_in = str(module.forward.__module__).startswith("torch.nn.")
     return module(input, y) if wants_y and not built_in else module(input)
 
 
@@ -92,7 +94,7 @@ def lower(module: nn.Module, shape: Sequence[int], readings: int, name: str = "m
         raise ValueError(f"{name} returns NaN or infinity for ordinary inputs; check its weights")
     actual = network.evaluate(probes[0].reshape(BATCH + 1, -1), probes[1]).ravel()
     error = np.abs(actual - expected).max() if actual.size == expected.size else np.inf
-    if not error <= _CHECK_TOLERANCE * np.abs(expected).max():
+    if not error <= _CHECK_TOLERANCE * np.abs(expected).max() + _CHECK_FLOOR:
         raise UnsupportedLayerError(
             f"the lowered {name} differs from the module by {error:.3g}. Its forward must give the "
             "same result on every call and for any batch size, using torch functions only"

@@ -105,7 +105,8 @@ class Tracer(Float64Mode):
             if not traced or name in _BLIND_TO_VALUES.split():
                 return super().call(name, func, args, kwargs)
             operands = map_arguments(self._operand, (args, kwargs))
-            result = func(*args, **kwargs)
+            with torch.inference_mode(False):  # inference tensors keep no version
+                result = func(*args, **kwargs)
             views = lower_call(name, Call(func, (args[1:], kwargs), result), *operands)
         except Unsupported as reason:
             raise UnsupportedLayerError(f"cannot lower {name} in {self.place}: {reason}") from None

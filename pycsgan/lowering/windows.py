@@ -80,7 +80,12 @@ def mean(call: Call, input: View, dim: Sizes | None = None, keepdim: bool = Fals
 
 
 def interpolate(
-    call: Call, input: View, size: Any = None, scale_factor: Any = None, mode: str = "", **_: Any
+    call: Call,
+    input: View,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    **_: Any,
 ) -> View:
     if mode not in ("nearest", "nearest-exact"):
         raise Unsupported(f"mode must be 'nearest' or 'nearest-exact'; got {mode!r}")
