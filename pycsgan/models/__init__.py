@@ -1,12 +1,14 @@
 """Plain torch modules: the paper's generators, discriminators and pseudo-inverses."""
 
 from pycsgan.models.began import ConditionalAutoencoder
+from pycsgan.models.channelwise import ChannelwiseDense
 from pycsgan.models.dcgan import ConditionalEncoder, ConditionalGenerator, Encoder, Generator
 from pycsgan.models.dense import VAE, DenseEncoder, DenseGenerator
 from pycsgan.models.layers import calibrate_conditions
 
 __all__ = [
     "VAE",
+    "ChannelwiseDense",
     "ConditionalAutoencoder",
     "ConditionalEncoder",
     "ConditionalGenerator",
