@@ -30,8 +30,15 @@ class MatrixLayer final : public Layer {
                        {call.out.dst, frames, short_stride});
       finish_in_place(kernels_, call, rows_);
     } else {
-      kernels_.combine(matrix, {call.src, frames, short_stride}, length_, 1, nullptr,
-                       {call.out.dst, frames, long_stride});
+      // Last rows first: a backward pass then starts on those that the forward pass left in L2.
+      constexpr size_t kBlockRows = 64;
+      for (size_t end = rows_, first; end > 0; end = first) {
+        first = (end - 1) / kBlockRows * kBlockRows;
+        kernels_.combine({matrix_ + first * length_, end - first, length_},
+                         {call.src + first, frames, short_stride}, length_, 1,
+                         end == rows_ ? nullptr : call.out.dst,
+                         {call.out.dst, frames, long_stride});
+      }
       finish_in_place(kernels_, call, length_);
     }
   }
