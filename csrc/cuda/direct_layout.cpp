@@ -1,0 +1,89 @@
+#include "cuda/direct_layout.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace csgan::cuda {
+namespace {
+
+// Round figures for a multiprocessor of any of the supported architectures.
+constexpr double kSchedulers = 4;
+constexpr double kL2Latency = 300;
+constexpr double kL2BytesPerCycle = 48;
+constexpr double kTileLatency = 400;  // index arithmetic, barriers and the epilogue
+constexpr double kResidentBlocks = 2;
+
+double ceil_ratio(double value, double unit) { return std::ceil(value / unit); }
+
+double estimate_cycles(const Product& product, const Phase& deepest, const DirectTarget& target,
+                       const DirectLayout& layout) {
+  const ThreadTile tile = thread_tile(layout.thread_tile);
+  const double across = 1 << layout.column_bits, slices = 1 << layout.slice_bits;
+  const double rows = tile.rows << layout.group_bits, columns = tile.columns * across;
+  const double warps = target.threads / kWarpSize, quads = deepest.chunks[0];
+  const double all_rows = double(target.frames) * product.positions;
+  const double lane_slices = std::clamp(kWarpSize / across, 1.0, slices);
+  const double lane_rows = std::max(1.0, kWarpSize / across / lane_slices);
+  const double sums = tile.rows * tile.columns, passes = ceil_ratio(quads, slices);
+  const bool aligned = deepest.vector_quads > 0;
+
+  // The main loop waits for whichever is slowest: issuing instructions, the 128 bytes a cycle of L1
+  // and shared memory, or L2, which moves 32-byte sectors.
+  const double gather = aligned ? 12 + 7 * tile.rows : 48 + 24 * tile.rows;
+  const double issue = passes * (4 * sums + 3 * tile.columns + gather) * warps / kSchedulers;
+  const double line_columns = std::min<double>(std::clamp(across, 8.0, 32.0), product.columns);
+  const double weight_lines = lane_slices * line_columns / 8;
+  const double src_lines = lane_rows * ceil_ratio(lane_slices, 8) * (aligned ? 1 : 2);
+  const double l1 =
+      passes * warps * (tile.columns * std::ceil(weight_lines) + tile.rows * src_lines);
+  const double fetched = std::min<double>(std::max(columns, 2.0), product.columns) +
+                         (target.one_launch ? 0 : std::min(rows, all_rows));
+  const double l2 = fetched * quads * sizeof(uint4) / kL2BytesPerCycle;
+
+  const double shuffles = std::log2(lane_slices), warp_slices = slices / lane_slices;
+  const double reduce =
+      (sums * (2 * shuffles + 2) + 20 * tile.rows) * warps / kSchedulers +
+      ceil_ratio(rows * columns, kWarpSize * kSchedulers) * (60 + 2 * warp_slices);
+  const double latency = kTileLatency + 30 * shuffles + 8 * warp_slices +
+                         kL2Latency * ceil_ratio(passes, aligned ? tile.prefetch : 1);
+
+  const double rounds = ceil_ratio(layout.tiles, target.multiprocessors);
+  return rounds * (std::max({issue, l1, l2}) + reduce) +
+         ceil_ratio(rounds, target.one_launch ? 1 : kResidentBlocks) * latency;
+}
+
+}  // namespace
+
+DirectLayout choose_direct_layout(const Product& product, const Phase* phases,
+                                  const DirectTarget& target, int first, int last) {
+  const Phase* own = phases + product.first_phase;
+  const Phase& deepest =
+      *std::max_element(own, own + product.phases.value,
+                        [](const Phase& a, const Phase& b) { return a.depth < b.depth; });
+  const int thread_bits = std::ilogb(target.threads);
+  DirectLayout best{};
+  double fewest = INFINITY;
+  for (int tile = first; tile <= last; ++tile) {
+    for (int column_bits = 0; column_bits <= thread_bits; ++column_bits) {
+      const size_t column_tiles =
+          divide_up(product.columns, thread_tile(tile).columns << column_bits);
+      for (int slice_bits = 0; column_bits + slice_bits <= thread_bits; ++slice_bits) {
+        const int group_bits = thread_bits - column_bits - slice_bits;
+        const size_t row_tiles =
+            divide_up(target.frames * product.positions, thread_tile(tile).rows << group_bits);
+        const DirectLayout layout{tile,
+                                  column_bits,
+                                  slice_bits,
+                                  group_bits,
+                                  Divisor::of(column_tiles),
+                                  uint32_t(row_tiles * product.phases.value * column_tiles)};
+        const double cycles = estimate_cycles(product, deepest, target, layout);
+        if (cycles < fewest) best = layout;
+        fewest = std::min(fewest, cycles);
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace csgan::cuda

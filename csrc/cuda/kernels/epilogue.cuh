@@ -1,0 +1,94 @@
+// Activations, their derivatives, and the epilogue that every product goes through.
+#pragma once
+
+#include "cuda/kernels/intrinsics.cuh"
+#include "cuda/steps.h"
+
+namespace csgan::cuda {
+
+// Each one passes NaN on, so that a diverged frame is seen at the end.
+__device__ __forceinline__ float activate(Activation activation, float alpha, float v) {
+  switch (activation) {
+    case Activation::kIdentity:
+      return v;
+    case Activation::kRelu:
+      return v < 0 ? 0.0f : v;
+    case Activation::kLeakyRelu:
+      return v < 0 ? alpha * v : v;
+    case Activation::kElu:
+      return v < 0 ? alpha * expm1f(v) : v;
+    case Activation::kSoftplus:
+      return (fmaxf(alpha * v, 0.0f) + log1pf(expf(-fabsf(alpha * v)))) / alpha;
+    case Activation::kTanh:
+      return tanhf(v);
+    case Activation::kSigmoid:
+      return 1.0f / (1.0f + expf(-v));
+    case Activation::kUnitClamp:
+      return v < 0 ? 0.0f : v > 1 ? 1.0f : v;
+    case Activation::kSqrt:
+      return sqrtf(v);
+  }
+  return v;
+}
+
+// The derivative at the point where the activation gave `output`.
+__device__ __forceinline__ float slope(Activation activation, float alpha, float output) {
+  switch (activation) {
+    case Activation::kIdentity:
+      return 1.0f;
+    case Activation::kRelu:
+      return output > 0 ? 1.0f : 0.0f;
+    case Activation::kLeakyRelu:
+      return output > 0 ? 1.0f : alpha;
+    case Activation::kElu:
+      return output > 0 ? 1.0f : output + alpha;
+    case Activation::kSoftplus:
+      return -expm1f(-alpha * output);
+    case Activation::kTanh:
+      return 1.0f - output * output;
+    case Activation::kSigmoid:
+      return output * (1.0f - output);
+    case Activation::kUnitClamp:
+      return output > 0 && output < 1 ? 1.0f : 0.0f;
+    case Activation::kSqrt:
+      return 0.5f / output;
+  }
+  return 1.0f;
+}
+
+// The blocks that share one step, and the workspace that they share it in. With `replicas` above
+// one they are a cluster, each with a copy of the workspace in its own shared memory: reads are
+// local, and writes go to every copy.
+struct Team {
+  float* workspace;
+  uint32_t rank;
+  uint32_t size;
+  uint32_t replicas;
+
+  __device__ __forceinline__ void store(uint32_t index, float value) const {
+    if (replicas == 1) {
+      workspace[index] = value;
+      return;
+    }
+    // Each block starts with its own copy, so that they do not all queue at the same one.
+    for (uint32_t i = 0; i < replicas; ++i) store_in_block(rank ^ i, workspace + index, value);
+  }
+};
+
+__device__ __forceinline__ float bias_of(const Output& output, uint32_t element) {
+  return output.bias ? __ldg(output.bias + output.bias_period.remainder(element)) : 0.0f;
+}
+
+// `index` counts from the start of a buffer's first frame.
+__device__ __forceinline__ void store_output(const Team& team, const Output& output, uint32_t index,
+                                             float product, float bias) {
+  const float* at = team.workspace + index;
+  float v = output.scale * product + bias;
+  if (output.addend != kNone) v += at[output.addend];
+  v = output.gate == kNone ? activate(output.activation, output.alpha, v)
+                           : v * slope(output.activation, output.alpha, at[output.gate]);
+  if (output.residual != kNone) v += at[output.residual];
+  team.store(output.dst + index, v);
+}
+
+}  // namespace csgan::cuda

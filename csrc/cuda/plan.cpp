@@ -1,0 +1,111 @@
+#include "cuda/plan.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cuda/kernels.h"
+#include "cuda/one_launch_path.h"
+
+namespace csgan::cuda {
+namespace {
+
+std::string family(char first, int count) {
+  std::string letters(count, first);
+  std::iota(letters.begin(), letters.end(), first);
+  return letters;
+}
+
+bool is_half(char letter) {
+  return kHalfLetter <= letter && letter < kHalfLetter + kBlockTileCount;
+}
+
+std::string float_letters() {
+  return family(kDirectLetter, kThreadTileCount) + family(kFloatLetter, kBlockTileCount);
+}
+
+std::string path_name(const Plan& plan) {
+  if (plan.cluster_size == 0) return plan.overlap ? "overlap:" : "layers:";
+  return plan.cluster_size == 1 ? "block" : join("cluster", plan.cluster_size);
+}
+
+// The last letter stands for the remaining shapes too. A shape that cannot use its letter gets the
+// nearest kernel that it can, so that one letter can pin a whole program.
+std::string resolve_letters(const DeviceProgram& program, const std::string& given) {
+  std::string letters;
+  for (size_t shape = 0; shape < program.shapes.size(); ++shape) {
+    char letter = given[std::min(shape, given.size() - 1)];
+    if (letters_for(program, shape).find(letter) == std::string::npos) {
+      letter = is_half(letter) ? letter - kHalfLetter + kFloatLetter : kDirectLetter;
+    }
+    letters += letter;
+  }
+  return letters;
+}
+
+Plan parse_plan(const DeviceProgram& program, const std::string& text, bool half) {
+  const auto refuse = [&](const auto&... cause) {
+    fail(CSGAN_ERROR_ARGUMENT, "cannot use the CUDA kernels \"", text.substr(0, 80),
+         "\": ", cause...);
+  };
+  for (const int cluster_size : kClusterSizes) {
+    const Plan plan{cluster_size, false, ""};
+    if (text != path_name(plan)) continue;
+    if (!OneLaunchPath::fits(program, cluster_size)) {
+      refuse("a frame must fit in shared memory, and clusters need sm_90. Use \"layers:x\"");
+    }
+    return plan;
+  }
+  for (const bool overlap : {false, true}) {
+    Plan plan{0, overlap, ""};
+    if (text.rfind(path_name(plan), 0) != 0) continue;
+    plan.letters = text.substr(path_name(plan).size());
+    const std::string known =
+        float_letters() + kFusedLetter + family(kHalfLetter, half ? kBlockTileCount : 0);
+    if (plan.letters.empty() || plan.letters.find_first_not_of(known) != std::string::npos) {
+      refuse("at this precision the letters must be among ", known);
+    }
+    if (plan.letters.size() > std::max<size_t>(program.shapes.size(), 1)) {
+      refuse("this decoder has only ", program.shapes.size(), " shapes of layer");
+    }
+    if (overlap && !program.device.has_overlap) refuse("overlap needs sm_90. Use \"layers:\"");
+    plan.letters = resolve_letters(program, plan.letters);
+    return plan;
+  }
+  refuse("expected block, cluster2 to cluster16, layers:LETTERS or overlap:LETTERS");
+  return {};
+}
+
+}  // namespace
+
+bool Plan::uses_half() const { return std::any_of(letters.begin(), letters.end(), is_half); }
+
+std::string letters_for(const DeviceProgram& program, size_t shape) {
+  const size_t step = program.shapes[shape];
+  std::string letters = float_letters();
+  if (program.steps[step].product.half_weights) letters += family(kHalfLetter, kBlockTileCount);
+  if (program.infos[step].fusable()) letters += kFusedLetter;
+  return letters;
+}
+
+std::string format_plans(const std::vector<Plan>& plans) {
+  std::string text;
+  for (const Plan& plan : plans) {
+    const bool has_no_products = plan.cluster_size == 0 && plan.letters.empty();
+    text += join(text.empty() ? "" : ",", path_name(plan),
+                 has_no_products ? std::string(1, kDirectLetter) : plan.letters);
+  }
+  return text;
+}
+
+std::vector<Plan> parse_plans(const DeviceProgram& program, const std::string& text, bool half) {
+  std::vector<Plan> plans;
+  for (size_t start = 0; start <= text.size();) {
+    const size_t end = std::min(text.find(',', start), text.size());
+    plans.push_back(parse_plan(program, text.substr(start, end - start), half));
+    start = end + 1;
+  }
+  plans.resize(program.capacities.size(), Plan(plans.back()));
+  return plans;
+}
+
+}  // namespace csgan::cuda

@@ -1,0 +1,35 @@
+// A choice of kernels, and its text, which docs/cuda.md describes for users.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cuda/device_program.h"
+
+namespace csgan::cuda {
+
+// The first letter of each family of product kernels. Later letters are its larger tiles.
+constexpr char kDirectLetter = 'x';
+constexpr char kFloatLetter = 'a';
+constexpr char kHalfLetter = 'A';
+constexpr char kFusedLetter = 'f';  // a whole data step
+
+constexpr int kClusterSizes[] = {1, 2, 4, 8, 16};
+
+// How batches up to one of the program's capacities run.
+struct Plan {
+  int cluster_size = 0;  // of the one-launch path; zero means the general path
+  bool overlap = false;
+  std::string letters;  // the general path's kernel for each of DeviceProgram::shapes
+
+  bool uses_half() const;
+};
+
+// The letters of the kernels that can run a shape.
+std::string letters_for(const DeviceProgram& program, size_t shape);
+
+// These have a Plan for each of DeviceProgram::capacities.
+std::string format_plans(const std::vector<Plan>& plans);
+std::vector<Plan> parse_plans(const DeviceProgram& program, const std::string& text, bool half);
+
+}  // namespace csgan::cuda

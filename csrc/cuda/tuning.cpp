@@ -1,0 +1,134 @@
+#include "cuda/tuning.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cuda/layer_path.h"
+#include "cuda/one_launch_path.h"
+
+namespace csgan::cuda {
+namespace {
+
+// Enough passes for a loop's body to outweigh what comes before and after it.
+constexpr int32_t kTuningLoopLimit = 4;
+// A time is the least of up to kTrials, but a slow candidate gets only two: the first run of a
+// kernel includes loading it.
+constexpr int kTrials = 5;
+constexpr float kEnoughMilliseconds = 2;
+// A short kernel is timed several times over in one graph, or the launch would hide it.
+constexpr int kShortKernelRepeats = 4;
+constexpr double kShortKernelWork = 2e8;
+
+class Tuner {
+ public:
+  explicit Tuner(const DeviceProgram& program)
+      : program_(program), workspace_(program, stream_.get()) {
+    const size_t frames = program.capacities.back();
+    const float* test_frame = program.program.floats(program.program.test_readings);
+    std::vector<float> readings;
+    for (size_t frame = 0; frame < frames; ++frame) {
+      readings.insert(readings.end(), test_frame, test_frame + program.layout.reading_count);
+    }
+    readings_ = upload(readings.data(), sizeof(float) * readings.size(), stream_.get());
+    images_ = allocate_device(sizeof(float) * frames * program.layout.pixel_count);
+  }
+
+  Plan choose_plan(uint32_t capacity) {
+    const Batch batch{static_cast<const float*>(readings_.get()),
+                      static_cast<float*>(images_.get()),
+                      nullptr,
+                      nullptr,
+                      nullptr,
+                      capacity,
+                      kTuningLoopLimit};
+    Plan best;
+    float least = INFINITY;
+    const auto consider = [&](const Plan& plan, const Path& path) {
+      const float taken = time([&] { path.run(batch, {stream_.get()}); });
+      if (taken < least) best = plan;
+      least = std::min(least, taken);
+    };
+    const std::string letters = choose_letters(batch);
+    for (const bool overlap : {false, true}) {
+      if (overlap && !program_.device.has_overlap) continue;
+      const Plan plan{0, overlap, letters};
+      consider(plan, LayerPath(program_, plan, capacity, kTuningLoopLimit, workspace_, workspace_,
+                               stream_.get()));
+    }
+    for (const int size : kClusterSizes) {
+      // Clusters cost time unless they put idle multiprocessors to work.
+      const bool may_help = size == 1 || int(capacity) * size <= program_.device.multiprocessors;
+      if (may_help && OneLaunchPath::fits(program_, size)) {
+        consider({size, false, ""}, OneLaunchPath(program_, size, stream_.get()));
+      }
+    }
+    return best;
+  }
+
+ private:
+  float time(const std::function<void()>& run) {
+    float least = INFINITY, total = 0;
+    for (int trial = 0; trial < kTrials && (trial < 2 || total < kEnoughMilliseconds); ++trial) {
+      CSGAN_CUDA_CHECK(cudaEventRecord(start_.get(), stream_.get()));
+      run();
+      CSGAN_CUDA_CHECK(cudaEventRecord(end_.get(), stream_.get()));
+      CSGAN_CUDA_CHECK(cudaEventSynchronize(end_.get()));
+      float milliseconds;
+      CSGAN_CUDA_CHECK(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()));
+      least = std::min(least, milliseconds);
+      total += milliseconds;
+    }
+    return least;
+  }
+
+  // Shapes are taken last to first, so a data step's first product is timed together with the
+  // best kernel for its second, which the fused kernel replaces too.
+  std::string choose_letters(const Batch& batch) {
+    std::string letters(program_.shapes.size(), kDirectLetter);
+    LayerLauncher launcher(program_, batch.frames, letters);
+    const LayerLaunch launch = launcher.prepare(workspace_, stream_.get(), false);
+    launch_begin(launch, batch);
+    for (size_t shape = letters.size(); shape-- > 0;) {
+      const size_t first = program_.shapes[shape];
+      const size_t end = first + (program_.infos[first].fusable() ? 2 : 1);
+      const Step& step = program_.steps[first];
+      const double work =
+          double(batch.frames) * step.size * program_.phases[step.product.first_phase].depth;
+      const auto launch_steps = [&] {
+        for (int repeat = work < kShortKernelWork ? kShortKernelRepeats : 1; repeat > 0; --repeat) {
+          for (size_t index = first; index < end;) index += launcher.launch_step(launch, index);
+        }
+      };
+      float least = INFINITY;
+      for (const char letter : letters_for(program_, shape)) {
+        launcher.set_letter(shape, letter);
+        const Graph graph = capture_graph(launch.stream, launch_steps);
+        const float taken =
+            time([&] { CSGAN_CUDA_CHECK(cudaGraphLaunch(graph.get(), launch.stream)); });
+        if (taken < least) letters[shape] = letter;
+        least = std::min(least, taken);
+      }
+      launcher.set_letter(shape, letters[shape]);
+    }
+    return letters;
+  }
+
+  const DeviceProgram& program_;
+  const Stream stream_ = make_stream();
+  const Event start_ = make_event(cudaEventDefault);
+  const Event end_ = make_event(cudaEventDefault);
+  const WorkspaceMemory workspace_;
+  DeviceMemory readings_;
+  DeviceMemory images_;
+};
+
+}  // namespace
+
+std::vector<Plan> tune(const DeviceProgram& program) {
+  Tuner tuner(program);
+  std::vector<Plan> plans;
+  for (const uint32_t capacity : program.capacities) plans.push_back(tuner.choose_plan(capacity));
+  return plans;
+}
+
+}  // namespace csgan::cuda
