@@ -83,7 +83,7 @@ def fit(
         threads=threads,
         progress=progress,
     )
-    examples = _checked_images(images)
+    examples = checked_images(images)
     matrix = sensing_matrix(A, examples.shape[1:], order)
     if len(examples) < _FEW_IMAGES:
         warnings.warn(
@@ -102,7 +102,7 @@ def fit(
     return fit_paper_method(method, examples, matrix, plan)
 
 
-def _checked_images(images: Any) -> np.ndarray:
+def checked_images(images: Any) -> np.ndarray:
     examples = as_images(images)
     if examples.ndim < 2 or len(examples) < _FEWEST_IMAGES or examples.size == 0:
         raise ValueError(
