@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 import pycsgan
 from pycsgan.lowering.interpreter import unroll
-from pycsgan.lowering.operations import activate, product
+from pycsgan.lowering.operations import activate
 from pycsgan.runtime.program import NONE, Instruction, Op, Program
 
 NAME = "mnist-5"
+_CONVOLUTIONS = {Op.CONV: F.conv2d, Op.CONV_TRANSPOSED: F.conv_transpose2d}
 
 
 class Bundled:
@@ -34,65 +35,93 @@ class Bundled:
 
 
 class Replica(nn.Module):
-    """An NPGD program as ordinary torch layers, since a decoder file holds no modules.
+    """A one-channel NPGD program as ordinary torch layers, since a decoder file holds no modules.
 
-    The reference interpreter would be an unfair peer: it pads by hand and makes every check. This
-    computes only the image, and keeps the folding and hoisting that lowering did. Convolutions
-    must have symmetric padding, or the row's check fails.
+    The reference interpreter would be an unfair peer: it pads by hand, transposes around every
+    convolution and makes every check. This computes only the image, in torch's own layout, and
+    keeps the folding and hoisting that lowering did. It covers what `fit` writes for MNIST; on
+    anything else, the row's check against our result is what says that it falls short.
     """
 
     def __init__(self, program: Program) -> None:
         super().__init__()
         self.readings, self.image = program.readings, program.image
         self.steps = _needed_for_image(program)
-        self.constants = nn.ParameterDict()
-        for step in self.steps:
-            for index in {step.weight, step.table, step.epilogue.bias} - {NONE}:
-                values = torch.tensor(program.constants[index])
-                if index == step.weight and step.op in (Op.CONV, Op.CONV_TRANSPOSED):
-                    shape = (
-                        step.geometry.dst_shape if step.op == Op.CONV else step.geometry.src_shape
-                    )
-                    values = values.reshape(shape[2], *step.geometry.kernel, -1).permute(0, 3, 1, 2)
-                    values = values.contiguous()
-                self.constants[str(index)] = nn.Parameter(values, requires_grad=False)
+        self.grids = {
+            buffer: shape
+            for step in self.steps
+            if step.op in _CONVOLUTIONS
+            for buffer, shape in (
+                (step.src, step.geometry.src_shape),
+                (step.dst, step.geometry.dst_shape),
+            )
+        }
+        shared: dict[Any, nn.ParameterList] = {}
+        self.constants = nn.ModuleList(
+            shared.setdefault(
+                (step.weight, step.table, step.epilogue.bias, step.epilogue.scale),
+                nn.ParameterList(self._constants(program, step)).requires_grad_(False),
+            )
+            for step in self.steps
+        )
+
+    def _constants(self, program: Program, step: Instruction) -> list[Tensor]:
+        """A weight with the scale folded in, and a bias; for a data step, A and P."""
+        weight, table, bias = (
+            None if index == NONE else torch.tensor(program.constants[index])
+            for index in (step.weight, step.table, step.epilogue.bias)
+        )
+        size, geometry = program.buffers[step.src], step.geometry
+        if step.op == Op.DATA_STEP:
+            return [weight.view(-1, size), table.view(-1, size)]
+        weight = step.epilogue.scale * (torch.ones(1) if weight is None else weight)
+        if step.op in _CONVOLUTIONS:
+            outer = (geometry.dst_shape if step.op == Op.CONV else geometry.src_shape)[2]
+            weight = weight.view(outer, *geometry.kernel, -1).permute(0, 3, 1, 2)
+        elif step.op != Op.MAP:
+            weight = weight.view(-1, size) if step.op == Op.DENSE else weight.view(size, -1).T
+            weight = self._by_planes(step.dst, self._by_planes(step.src, weight.T).T)
+            bias = None if bias is None else self._by_planes(step.dst, bias)
+        return [each.contiguous() for each in (weight, bias) if each is not None]
+
+    def _by_planes(self, buffer: int, rows: Tensor) -> Tensor:
+        """`rows`, one for each entry of a buffer, moved from the engine's order to torch's."""
+        if buffer not in self.grids:
+            return rows
+        return rows.unflatten(0, self.grids[buffer]).movedim(2, 0).flatten(0, 2)
 
     def forward(self, y: Tensor) -> Tensor:
         buffers = {self.readings: y}
-        for step in self.steps:
-            value, epilogue = self._affine(step, buffers), step.epilogue
+        for step, constants in zip(self.steps, self.constants, strict=True):
+            value, epilogue = _affine(step, buffers, *constants), step.epilogue
             if epilogue.addend != NONE:
-                value = value + buffers[epilogue.addend].view_as(value)
-            value = activate(epilogue.activation, epilogue.alpha, value)
-            if epilogue.residual != NONE:
-                value = value + buffers[epilogue.residual].view_as(value)
-            buffers[step.dst] = value.flatten(1)
-        return buffers[self.image]
+                value = value + _like(buffers[epilogue.addend], value.shape)
+            buffers[step.dst] = activate(epilogue.activation, epilogue.alpha, value)
+        return buffers[self.image].flatten(1)
 
-    def _affine(self, step: Instruction, buffers: dict[int, Tensor]) -> Tensor:
-        src, scale, geometry = buffers[step.src], step.epilogue.scale, step.geometry
-        weight, table, bias = (
-            None if index == NONE else self.constants[str(index)]
-            for index in (step.weight, step.table, step.epilogue.bias)
-        )
-        size = src.shape[1]
-        if step.op == Op.DATA_STEP:
-            misfit = torch.addmm(buffers[step.aux[0]], src, weight.view(-1, size).T, alpha=-1)
-            return torch.addmm(src, misfit, table.view(-1, size), alpha=scale)
-        if step.op == Op.DENSE and scale == 1:
-            return F.linear(src, weight.view(-1, size), bias)
-        if step.op in (Op.CONV, Op.CONV_TRANSPOSED):
-            convolve = F.conv2d if step.op == Op.CONV else F.conv_transpose2d
-            planes = src.unflatten(1, geometry.src_shape).permute(0, 3, 1, 2)
-            window = (geometry.stride, geometry.padding)
-            if scale == 1:
-                return convolve(planes, weight, bias, *window).permute(0, 2, 3, 1).contiguous()
-            value = convolve(planes, weight, None, *window).permute(0, 2, 3, 1).flatten(1)
-        else:
-            value = product(step.op, src, weight, table, geometry)
+
+def _affine(
+    step: Instruction, buffers: dict[int, Tensor], weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    src, geometry = buffers[step.src], step.geometry
+    if step.op in _CONVOLUTIONS:
+        height, width, channels = geometry.src_shape
+        planes = _like(src, (src.shape[0], channels, height, width))
+        return _CONVOLUTIONS[step.op](planes, weight, bias, geometry.stride, geometry.padding)
+    if step.op == Op.MAP:
         if bias is None:
-            return value if scale == 1 else scale * value
-        return torch.add(bias, value.unflatten(1, (-1, len(bias))), alpha=scale)
+            return src if step.weight == NONE and step.epilogue.scale == 1 else src * weight
+        return torch.addcmul(bias, src, weight)
+    src = src.flatten(1)
+    if step.op == Op.DATA_STEP:
+        misfit = torch.addmm(buffers[step.aux[0]], src, weight.T, alpha=-1)
+        return torch.addmm(src, misfit, bias, alpha=step.epilogue.scale)
+    return F.linear(src, weight, bias)
+
+
+def _like(value: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Leaves no reshape in an exported graph where none is needed."""
+    return value if value.ndim == len(shape) else value.reshape(shape)
 
 
 def _needed_for_image(program: Program) -> list[Instruction]:
@@ -100,6 +129,6 @@ def _needed_for_image(program: Program) -> list[Instruction]:
     for step in reversed(list(unroll(program.instructions, 2**31))):
         if step.dst in needed:
             needed.remove(step.dst)
-            needed |= {step.src, *step.aux, step.epilogue.addend, step.epilogue.residual} - {NONE}
+            needed |= {step.src, *step.aux, step.epilogue.addend} - {NONE}
             steps.append(step)
     return steps[::-1]
