@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <optional>
 #include <tuple>
 
 #include "core/memory_plan.h"
@@ -46,6 +47,7 @@ class Translator {
     lay_out_frame();
     target_.first_steps.resize(program_.instructions.size());
     translate(0, program_.instructions.size(), 0);
+    target_.device_steps = keep<Step>(target_.steps);
     target_.device_phases = keep<Phase>(target_.phases);
   }
 
@@ -104,6 +106,7 @@ class Translator {
         add_instruction(instruction);
         continue;
       }
+      open_run_.reset();
       const int32_t loop_bits = std::ilogb(instruction.count) + 1;
       translate(index + 1, index + 1 + instruction.length, first_loop_bit + loop_bits);
       Step step{};
@@ -118,6 +121,9 @@ class Translator {
   void add(const Step& step, const StepInfo& info = {}) {
     target_.steps.push_back(step);
     target_.infos.push_back(info);
+    if (!is_block_step(step)) return open_run_.reset();
+    if (!open_run_) open_run_ = target_.steps.size() - 1;
+    if (++target_.infos[*open_run_].block_steps == kMaxBlockSteps) open_run_.reset();
   }
 
   Step start_step(Kind kind, const Instruction& instruction) {
@@ -250,6 +256,7 @@ class Translator {
   const bool half_;
   const MemoryPlan plan_;
   const Stream stream_ = make_stream();
+  std::optional<size_t> open_run_;  // the block step that the next one would share a launch with
   std::map<int32_t, const void*> constants_;
   std::map<std::pair<WindowKey, int32_t>, Product> products_;
   std::map<std::tuple<WindowKey, bool, Role>, int> shapes_;

@@ -12,6 +12,9 @@ namespace csgan::cuda {
 // What the host knows of a step beside what its kernel needs.
 struct StepInfo {
   int shape = -1;  // for a product, its place in DeviceProgram::shapes
+  // Block steps that always run one after another share a launch. The first has their number,
+  // and the rest have zero.
+  uint32_t block_steps = 0;
   // On the first product of a data step that is small enough to fuse: A and P', not packed.
   const float* matrix = nullptr;
   const float* gain = nullptr;
@@ -35,6 +38,7 @@ struct DeviceProgram {
   std::vector<size_t> shapes;
   bool has_settling_loops = false;  // whether any REPEAT has a src
   std::vector<Phase> phases;
+  const Step* device_steps = nullptr;
   const Phase* device_phases = nullptr;
   // The batch sizes that have kernels of their own, rising. The last one fills the workspace.
   std::vector<uint32_t> capacities;

@@ -39,6 +39,8 @@ void launch_whole_decode(const OneLaunchProgram& program, const Batch& batch, co
 
 // ---- A kernel for each step.
 
+constexpr uint32_t kMaxBlockSteps = 64;
+
 struct LayerLaunch {
   Workspace workspace;
   FrameLayout layout;
@@ -59,8 +61,10 @@ constexpr BlockTile kBlockTiles[kBlockTileCount] = {
 void launch_begin(const LayerLaunch& launch, const Batch& batch);
 void launch_end(const LayerLaunch& launch, const Batch& batch);
 void launch_loop_end(const LayerLaunch& launch, const LoopEnd& loop);
+// Up to kMaxBlockSteps consecutive steps, each of which is_block_step.
+void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count);
 // Any other step but a product.
-void launch_frame_step(const LayerLaunch& launch, const Step& step);
+void launch_elementwise(const LayerLaunch& launch, const Step& step);
 void launch_direct_product(const LayerLaunch& launch, const Step& step);
 void launch_float_product(const LayerLaunch& launch, const Step& step, int block_tile);
 void launch_half_product(const LayerLaunch& launch, const Step& step, int block_tile);

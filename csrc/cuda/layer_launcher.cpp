@@ -54,8 +54,13 @@ DataStep LayerLauncher::data_step(const Workspace& workspace, size_t index) cons
 
 size_t LayerLauncher::launch_step(const LayerLaunch& launch, size_t index) const {
   Step step = program_.steps[index];
+  if (is_block_step(step)) {
+    const uint32_t count = program_.infos[index].block_steps;
+    if (count > 0) launch_block_steps(launch, program_.device_steps + index, count);
+    return 1;
+  }
   if (step.kind != Kind::kProduct) {
-    launch_frame_step(launch, step);
+    launch_elementwise(launch, step);
     return 1;
   }
   const int shape = program_.infos[index].shape;

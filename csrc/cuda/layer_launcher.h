@@ -25,7 +25,7 @@ class LayerLauncher {
   void set_letter(size_t shape, char letter);
   LayerLaunch prepare(const WorkspaceMemory& memory, cudaStream_t stream, bool overlap) const;
 
-  // Returns the number of steps that the kernel covers: two for a fused data step.
+  // Returns how many steps to move on by: two after a fused data step.
   size_t launch_step(const LayerLaunch& launch, size_t index) const;
   void launch_instruction(const LayerLaunch& launch, size_t instruction) const;
 

@@ -5,23 +5,27 @@
 namespace csgan::cuda {
 namespace {
 
-// An instruction costs one, plus one for each kWorkPerCost multiply-adds. A full segment then
-// takes from under a millisecond to a few tens of them, depending on the layers and the GPU.
+// An instruction costs one, plus one for each kWorkPerCost multiply-adds, which is meant to keep a
+// segment to a few tens of milliseconds on a slow GPU. Steps that share a launch are all charged to
+// the first, so that no segment starts among them.
 constexpr double kSegmentCost = 256;
 constexpr double kWorkPerCost = 1e8;
 
 }  // namespace
 
-double LayerPath::measure(size_t begin, size_t end, uint32_t capacity) {
+double LayerPath::measure(const DeviceProgram& program, size_t begin, size_t end,
+                          uint32_t capacity) {
   double total = 0;
   for (size_t index = begin; index < end; ++index) {
     const Instruction& instruction = program_.instructions[index];
     if (instruction.op != Op::kRepeat) {
-      total += costs_[index] =
-          1 + instruction_work(program_, instruction) * capacity / kWorkPerCost;
+      const size_t step = program.first_steps[index];
+      const double work = instruction_work(program_, instruction) * capacity;
+      total += costs_[index] = is_block_step(program.steps[step]) ? program.infos[step].block_steps
+                                                                  : 1 + work / kWorkPerCost;
       continue;
     }
-    costs_[index] = measure(index + 1, index + 1 + instruction.length, capacity);
+    costs_[index] = measure(program, index + 1, index + 1 + instruction.length, capacity);
     total += costs_[index] * std::min(instruction.count, loop_limit_);
     index += instruction.length;
   }
@@ -86,7 +90,7 @@ LayerPath::LayerPath(const DeviceProgram& program, const Plan& plan, uint32_t ca
       own_(own),
       captured_(captured),
       costs_(program_.instructions.size()) {
-  is_long_ = measure(0, costs_.size(), capacity) > kSegmentCost;
+  is_long_ = measure(program, 0, costs_.size(), capacity) > kSegmentCost;
   const LayerLaunch launch = launcher_.prepare(own_, stream, overlap_);
   const auto capture = [&](const Segment& segment) {
     graphs_[segment] = capture_graph(stream, [&] { launch_segment(launch, segment); });

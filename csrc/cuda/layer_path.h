@@ -26,7 +26,7 @@ class LayerPath final : public Path {
   // The first and end instruction, and the number of passes over them.
   using Segment = std::tuple<size_t, size_t, int32_t>;
 
-  double measure(size_t begin, size_t end, uint32_t capacity);
+  double measure(const DeviceProgram& program, size_t begin, size_t end, uint32_t capacity);
   template <class Visit>
   bool for_each_segment(size_t begin, size_t end, int32_t visit_limit, Visit& visit) const;
   void launch_segment(const LayerLaunch& launch, const Segment& segment) const;

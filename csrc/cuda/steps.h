@@ -155,6 +155,16 @@ struct alignas(16) Step {
   };
 };
 
+// Whether one block runs `step` for a frame by itself: because it needs the whole frame or its
+// state, or because sharing out so little work would cost more than it saves.
+__host__ __device__ inline bool is_block_step(const Step& step) {
+  constexpr uint32_t kSmall = 2048;
+  const Kind kind = step.kind;
+  if (kind == Kind::kSumSquares || kind == Kind::kFlag || kind == Kind::kSnapshot) return true;
+  return step.size <= kSmall && (kind == Kind::kMap || kind == Kind::kGather ||
+                                 kind == Kind::kAdam || kind == Kind::kSelect);
+}
+
 // What the engine keeps for each frame beside the program's buffers.
 struct FrameState {
   int32_t status;

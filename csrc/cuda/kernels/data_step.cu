@@ -15,10 +15,11 @@ struct StepShape {
   static constexpr int kWidth = Width;
   static constexpr int kUnroll = Unroll;
   static constexpr int kThreads = Threads;
+  static constexpr int kResident = 2;  // blocks on a multiprocessor, which bounds Unroll
   static constexpr int kWarps = Threads / kWarpSize;
   static constexpr int kWarpPixels = Width * kWarpSize;
 };
-using SingleFrames = StepShape<1, 2, 13, 512>;
+using SingleFrames = StepShape<1, 2, 10, 512>;
 using FrameGroups = StepShape<8, 4, 2, 256>;
 
 // A block's frames. Those past the end repeat the last one, and are not stored.
@@ -122,7 +123,8 @@ __device__ __forceinline__ void store_pixel(const DataStep& step, const Group& g
 }
 
 template <class S>
-__global__ void __launch_bounds__(S::kThreads, 1) fused_data_step_kernel(const DataStep step) {
+__global__ void __launch_bounds__(S::kThreads, S::kResident)
+    fused_data_step_kernel(const DataStep step) {
   await_previous_kernel();
   const Group group = group_of<S>(step, blockIdx.x);
   if (group.count == 0) return;
@@ -156,7 +158,7 @@ __global__ void __launch_bounds__(kMisfitWarps* kWarpSize, 4)
 
 // The warps share the readings, and meet in shared memory.
 template <class S>
-__global__ void __launch_bounds__(S::kThreads, 512 / S::kThreads)
+__global__ void __launch_bounds__(S::kThreads, S::kResident)
     correction_kernel(const DataStep step, const uint32_t groups) {
   constexpr uint32_t kOutputs = S::kFrames * S::kWarpPixels;
   const Group group = group_of<S>(step, blockIdx.x % groups);

@@ -8,6 +8,14 @@
 
 namespace csgan::cuda {
 
+template <class Record>
+__device__ __forceinline__ void block_copy(const Record* from, uint32_t count, Record* to) {
+  const uint32_t chunks = count * static_cast<uint32_t>(sizeof(Record) / sizeof(uint4));
+  for (uint32_t i = threadIdx.x; i < chunks; i += blockDim.x) {
+    reinterpret_cast<uint4*>(to)[i] = __ldg(reinterpret_cast<const uint4*>(from) + i);
+  }
+}
+
 __device__ __forceinline__ FrameState& state_of(float* frame, const FrameLayout& layout) {
   return *reinterpret_cast<FrameState*>(frame + layout.state);
 }
@@ -124,43 +132,8 @@ __device__ __forceinline__ bool repeats(const LoopEnd& loop, int32_t limit, uint
   return false;
 }
 
-// The steps that need a whole frame, or its state, and so run in the team's first block.
-__host__ __device__ constexpr bool needs_one_block(Kind kind) {
-  return kind == Kind::kSumSquares || kind == Kind::kFlag || kind == Kind::kSnapshot;
-}
-
-__device__ __forceinline__ void block_run_step(const Team& team, const Step& step,
-                                               const FrameLayout& layout, const Batch& batch,
-                                               size_t index, float* scratch) {
-  float* frame = team.workspace;
-  FrameState& state = state_of(frame, layout);
-  const float* src = frame + step.src;
-  if (step.kind == Kind::kSumSquares) {
-    float sum = 0;
-    for (uint32_t i = threadIdx.x; i < step.size; i += blockDim.x) sum += src[i] * src[i];
-    sum = block_sum(sum, scratch);
-    if (threadIdx.x == 0) store_output(team, step.output, 0, sum, bias_of(step.output, 0));
-  } else if (step.kind == Kind::kFlag) {
-    if (threadIdx.x == 0 && state.status == CSGAN_FRAME_OK &&
-        !(*src <= frame[step.elementwise.aux[0]])) {
-      state.status = step.elementwise.status;
-    }
-  } else if (batch.history) {
-    block_export_image(src, step.size, state.status,
-                       batch.history + (index * layout.snapshots + state.snapshots) * step.size);
-    __syncthreads();
-    if (threadIdx.x == 0) ++state.snapshots;
-  }
-}
-
 // One thread reads and writes each element, which is what lets dst be an input too.
-__device__ __forceinline__ void team_run_step(const Team& team, const Step& step,
-                                              const FrameLayout& layout, const Batch& batch,
-                                              size_t index, float* scratch) {
-  if (needs_one_block(step.kind)) {
-    if (team.rank == 0) block_run_step(team, step, layout, batch, index, scratch);
-    return;
-  }
+__device__ __forceinline__ void team_elementwise(const Team& team, const Step& step) {
   const float* frame = team.workspace;
 #pragma unroll 1
   for (uint32_t i = team.rank * blockDim.x + threadIdx.x; i < step.size;
@@ -174,6 +147,33 @@ __device__ __forceinline__ void team_run_step(const Team& team, const Step& step
     } else {
       store_output(team, step.output, i, element_product(step, frame, i), bias_of(step.output, i));
     }
+  }
+}
+
+// Any step but a product. For one that is_block_step, the team must be a single block.
+__device__ __forceinline__ void team_run_step(const Team& team, const Step& step,
+                                              const FrameLayout& layout, const Batch& batch,
+                                              size_t index, float* scratch) {
+  float* frame = team.workspace;
+  FrameState& state = state_of(frame, layout);
+  if (step.kind == Kind::kSumSquares) {
+    const float* src = frame + step.src;
+    float sum = 0;
+    for (uint32_t i = threadIdx.x; i < step.size; i += blockDim.x) sum += src[i] * src[i];
+    sum = block_sum(sum, scratch);
+    if (threadIdx.x == 0) store_output(team, step.output, 0, sum, bias_of(step.output, 0));
+  } else if (step.kind == Kind::kFlag) {
+    if (threadIdx.x == 0 && state.status == CSGAN_FRAME_OK &&
+        !(frame[step.src] <= frame[step.elementwise.aux[0]])) {
+      state.status = step.elementwise.status;
+    }
+  } else if (step.kind != Kind::kSnapshot) {
+    team_elementwise(team, step);
+  } else if (batch.history) {
+    block_export_image(frame + step.src, step.size, state.status,
+                       batch.history + (index * layout.snapshots + state.snapshots) * step.size);
+    __syncthreads();
+    if (threadIdx.x == 0) ++state.snapshots;
   }
 }
 

@@ -26,14 +26,31 @@ __global__ void __launch_bounds__(kLayerThreads)
 }
 
 __global__ void __launch_bounds__(kLayerThreads, 4)
-    step_kernel(const Workspace workspace, const FrameLayout layout, const Step step,
-                const Divisor blocks_per_frame) {
+    elementwise_kernel(const Workspace workspace, const uint32_t frame_size, const Step step,
+                       const Divisor blocks_per_frame) {
   await_previous_kernel();
   const uint32_t frame = blocks_per_frame.quotient(blockIdx.x);
   if (frame >= live_frames(workspace)) return;
-  const Team team{workspace.frames + frame * layout.size, blocks_per_frame.remainder(blockIdx.x),
+  const Team team{workspace.frames + frame * frame_size, blocks_per_frame.remainder(blockIdx.x),
                   blocks_per_frame.value, 1};
-  team_run_step(team, step, layout, workspace.call->batch, frame, scratch());
+  team_elementwise(team, step);
+}
+
+// A block takes its frame through several small steps, for the price of one launch.
+__global__ void __launch_bounds__(kLayerThreads, 2)
+    block_steps_kernel(const Workspace workspace, const FrameLayout layout, const Step* program,
+                       const uint32_t count) {
+  Step* steps = reinterpret_cast<Step*>(shared_memory());
+  block_copy(program, count, steps);
+  await_previous_kernel();
+  if (blockIdx.x >= live_frames(workspace)) return;
+  const Team team{workspace.frames + blockIdx.x * layout.size, 0, 1, 1};
+#pragma unroll 1
+  for (uint32_t index = 0; index < count; ++index) {
+    __syncthreads();
+    team_run_step(team, steps[index], layout, workspace.call->batch, blockIdx.x,
+                  reinterpret_cast<float*>(steps + count));
+  }
 }
 
 // A graph cannot leave a loop. Instead, once every frame has settled, the kernels of the remaining
@@ -89,13 +106,20 @@ void launch_loop_end(const LayerLaunch& launch, const LoopEnd& loop) {
       .launch(loop_end_kernel, launch.workspace, launch.layout, loop);
 }
 
-void launch_frame_step(const LayerLaunch& launch, const Step& step) {
+void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count) {
+  LaunchConfig(launch.workspace.capacity, kLayerThreads, count * sizeof(Step) + kBlockSumBytes,
+               launch.stream)
+      .overlap(launch.overlap)
+      .launch(block_steps_kernel, launch.workspace, launch.layout, device_steps, count);
+}
+
+void launch_elementwise(const LayerLaunch& launch, const Step& step) {
   // A lone frame wants the most threads. A batch has enough, and fewer blocks cost less to start.
   const size_t elements = kLayerThreads * (launch.workspace.capacity == 1 ? 1 : 4);
-  const size_t blocks = needs_one_block(step.kind) ? 1 : divide_up(step.size, elements);
-  LaunchConfig(blocks * launch.workspace.capacity, kLayerThreads, kBlockSumBytes, launch.stream)
+  const size_t blocks = divide_up(step.size, elements);
+  LaunchConfig(blocks * launch.workspace.capacity, kLayerThreads, 0, launch.stream)
       .overlap(launch.overlap)
-      .launch(step_kernel, launch.workspace, launch.layout, step, Divisor::of(blocks));
+      .launch(elementwise_kernel, launch.workspace, launch.layout.size, step, Divisor::of(blocks));
 }
 
 void launch_direct_product(const LayerLaunch& launch, const Step& step) {

@@ -13,14 +13,6 @@ namespace {
 // Reading the host's flag crosses the bus, which takes about as long as a step.
 constexpr uint32_t kStepsBetweenStopChecks = 256;
 
-template <class Record>
-__device__ __forceinline__ void block_copy(const Record* from, uint32_t count, Record* to) {
-  const uint32_t chunks = count * static_cast<uint32_t>(sizeof(Record) / sizeof(uint4));
-  for (uint32_t i = threadIdx.x; i < chunks; i += blockDim.x) {
-    reinterpret_cast<uint4*>(to)[i] = __ldg(reinterpret_cast<const uint4*>(from) + i);
-  }
-}
-
 __device__ __forceinline__ void sync_team(const Team& team) {
   if (team.size > 1) {
     sync_cluster();
@@ -37,6 +29,16 @@ __device__ __forceinline__ void team_product(const Team& team, const Step& step,
     block_direct_product<kAnyThreadTile>(team, step, phases[phase_of_tile(step, tile)], tile, 1, 0,
                                          partials);
   }
+}
+
+// One thread asks the host, so that the whole team takes the same way out. The first barrier lets
+// every block read the previous answer.
+__device__ __forceinline__ bool team_must_stop(const Team& team, const FrameLayout& layout,
+                                               const volatile int32_t* stop) {
+  sync_team(team);
+  if (team.rank == 0 && threadIdx.x == 0) team.store(layout.stop, *stop ? 1.0f : 0.0f);
+  sync_team(team);
+  return team.workspace[layout.stop] != 0;
 }
 
 __global__ void __launch_bounds__(kOneLaunchThreads, 1)
@@ -58,6 +60,9 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
 
   uint64_t passes = 0;
   uint32_t steps_run = 0;
+  // Every block of a cluster does the small steps for itself, which needs only its own barrier. The
+  // blocks then drift apart, and have to meet again before one writes to another's memory.
+  bool drifted = false;
   for (uint32_t next = 0; next < program.step_count;) {
     const Step& step = steps[next++];
     if (step.kind == Kind::kLoopEnd) {
@@ -69,18 +74,20 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
       if (repeats(step.loop, limit, passes)) next = step.loop.first_step;
       continue;
     }
+    if (stop && ++steps_run % kStepsBetweenStopChecks == 0 && team_must_stop(team, layout, stop)) {
+      return;
+    }
+
+    const bool alone = is_block_step(step);
+    if (drifted && !alone) sync_cluster();
+    drifted = alone && blocks > 1;
+    const Team crew = alone ? Team{frame, 0, 1, 1} : team;
     if (step.kind == Kind::kProduct) {
       team_product(team, step, phases, scratch);
-    } else {
-      team_run_step(team, step, layout, batch, index, scratch);
+    } else if (step.kind != Kind::kSnapshot || team.rank == 0) {
+      team_run_step(crew, step, layout, batch, index, scratch);
     }
-    // One thread asks the host, so that the whole team takes the same way out.
-    const bool checks_stop = stop && ++steps_run % kStepsBetweenStopChecks == 0;
-    if (checks_stop && team.rank == 0 && threadIdx.x == 0) {
-      team.store(layout.stop, *static_cast<const volatile int32_t*>(stop) ? 1.0f : 0.0f);
-    }
-    sync_team(team);
-    if (checks_stop && frame[layout.stop] != 0) return;
+    sync_team(crew);
   }
   if (team.rank == 0) block_end_frame(frame, layout, batch, index, scratch);
 }
