@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Decoder", "FrameWarning", "Result", "Status", "fit", "load"]
 
-_SUBMODULES = ("diagnostics", "metrics", "models", "npgd", "pgd", "torch_ops")
+_SUBMODULES = ("admm", "diagnostics", "metrics", "models", "npgd", "operators", "pgd", "torch_ops")
 
 
 def __getattr__(name: str) -> Any:

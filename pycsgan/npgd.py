@@ -37,7 +37,7 @@ def compile(
     Args:
         generator: G, from what `inverse` returns to images (B, *shape).
         inverse: G+, from images (B, *shape) to latents.
-        A: The (m, n) sensing matrix, or a stack of patterns.
+        A: The (m, n) sensing matrix, a stack of patterns, or one of `pycsgan.operators`.
         shape: One image's shape.
         iterations: How many data steps and projections to make.
         step: The size of each data step. Frames on which it diverges get `Status.DIVERGED`.

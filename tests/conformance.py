@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import conformance_instructions
 import conformance_networks
+import conformance_operators
 import numpy as np
 
 from pycsgan.lowering.interpreter import interpret
@@ -101,5 +102,6 @@ def _check_close(label, actual, expected, tolerance):
         )
 
 
-CASES = [Case(*row) for row in (*conformance_instructions.cases(), *conformance_networks.cases())]
+_SOURCES = (conformance_instructions, conformance_networks, conformance_operators)
+CASES = [Case(*row) for source in _SOURCES for row in source.cases()]
 TINY_CASES = [case for case in CASES if not case.large]

@@ -7,6 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrizations, spectral_norm
 
+from pycsgan.models import ChannelwiseDense
+
 READINGS = 6
 
 
@@ -252,6 +254,18 @@ ZOO = {
         chain(lambda: nn.Upsample((6, 6)), conv(2, 3, 3, padding=2, dilation=2)),
     ),
     "upsample-strided": ((2, 3, 3), chain(lambda: nn.Upsample((6, 6)), conv(2, 3, 3, 2, 1))),
+    "channelwise": (
+        (2, 4, 3),
+        chain(conv(2, 5, 3, 1, 1), nn.ELU, lambda: ChannelwiseDense(5, 12), conv(5, 2, 2)),
+    ),
+    "channelwise-norm": (
+        (3, 2, 2),
+        chain(lambda: ChannelwiseDense(3, 4), lambda: nn.BatchNorm2d(3)),
+    ),
+    "channelwise-oblong": (
+        (3, 4),
+        function(lambda x, y: torch.einsum("nkp, pqk -> nkq", x, ramp(4, 6, 3)).tanh()),
+    ),
     "pool": ((3, 6, 7), lambda: nn.AvgPool2d(2)),
     "pool-padded": on_image(lambda h: F.avg_pool2d(h, (3, 2), (2, 1), 1)),
     "pool-ceil": on_image(lambda h: F.avg_pool2d(h, 3, 2, 1, True, count_include_pad=False)),

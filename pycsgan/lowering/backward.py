@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pycsgan.lowering.graph import Node, add, constant, gather, substitute, topological
-from pycsgan.lowering.spatial import Band, bands, resample
+from pycsgan.lowering.spatial import bands, resample
+from pycsgan.operators.maps import transposed_band
 from pycsgan.runtime.program import Activation, Op
 
 _ADJOINTS = {
@@ -14,6 +15,7 @@ _ADJOINTS = {
     Op.CONV: Op.CONV_TRANSPOSED,
     Op.CONV_TRANSPOSED: Op.CONV,
     Op.MAP: Op.MAP,
+    Op.CHANNELWISE: Op.CHANNELWISE,
 }
 
 
@@ -67,11 +69,15 @@ def adjoint(node: Node, values: Node) -> Node:
     assert node.op is not None
     geometry = node.geometry
     if node.op == Op.RESAMPLE:
-        axes = [_transposed(*axis) for axis in zip(bands(node), geometry.src_shape, strict=False)]
+        axes = [
+            transposed_band(*axis) for axis in zip(bands(node), geometry.src_shape, strict=False)
+        ]
         return replace(resample(values, geometry.dst_shape, axes), scale=node.scale)
     if node.op == Op.GATHER:
         assert node.table is not None
-        readers, used = _transposed((node.table[:, None], node.table[:, None] >= 0), node.src.size)
+        readers, used = transposed_band(
+            (node.table[:, None], node.table[:, None] >= 0), node.src.size
+        )
         table = np.where(used, readers, -1).T
         if len(table) == 1:
             return Node(Op.GATHER, node.src.size, values, table=table[0], scale=node.scale)
@@ -80,26 +86,15 @@ def adjoint(node: Node, values: Node) -> Node:
         total = [(np.arange(len(table))[None], np.ones((1, len(table)))), (first, first + 1)]
         copies = gather(values, table)
         return replace(resample(copies, (len(table), 1, node.src.size), total), scale=node.scale)
+    weight = node.weight
+    if node.op == Op.CHANNELWISE and weight is not None:
+        weight = weight.swapaxes(0, 1)
     return Node(
         _ADJOINTS[node.op],
         node.src.size,
         values,
-        node.weight,
+        weight,
         geometry=replace(geometry, src_shape=geometry.dst_shape, dst_shape=geometry.src_shape),
         scale=node.scale,
         shared=True,
     )
-
-
-def _transposed(band: Band, length: int) -> Band:
-    """The band that maps back onto `length` positions."""
-    positions, weights = band
-    readers, taps = np.nonzero(weights)
-    order = np.argsort(positions[readers, taps], kind="stable")
-    readers, taps = readers[order], taps[order]
-    sources = positions[readers, taps]
-    slots = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    shape = (length, slots.max(initial=0) + 1)
-    new_positions, new_weights = np.zeros(shape, int), np.zeros(shape)
-    new_positions[sources, slots], new_weights[sources, slots] = readers, weights[readers, taps]
-    return new_positions, new_weights

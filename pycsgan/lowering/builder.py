@@ -9,25 +9,28 @@ from typing import Any
 import numpy as np
 
 from pycsgan.lowering.replay import choose_test_frame
+from pycsgan.operators.maps import LinearMap, as_map, entries
+from pycsgan.operators.storage import Sensor, describe
 from pycsgan.runtime.program import NONE, Activation, Epilogue, Instruction, Op, Program
 
 
 class ProgramBuilder:
-    """A program for the (m, n) `matrix` and images of `shape`, under construction.
+    """A program under construction, for images of `shape` and an (m, n) `matrix` or operator.
 
     A buffer from `buffer` is a variable, which instructions write with `write`. A buffer from
     `compute` is written by that one instruction. Where it depends on the readings alone, it is
     computed once: ahead of any loop, and not again when the same thing is asked for twice.
     """
 
-    def __init__(self, matrix: np.ndarray, shape: Sequence[int], dtype: type = np.float32) -> None:
+    def __init__(self, matrix: Sensor, shape: Sequence[int], dtype: type = np.float32) -> None:
         self.program = Program(shape=tuple(shape))
         self.matrix = matrix
         self._dtype = dtype
         self._constants: dict[tuple[str, bytes], int] = {}
         self._blocks = [self.program.instructions]
         self.readings = self.program.readings = self.buffer(len(matrix))
-        self.program.matrix = self.constant(matrix)
+        if isinstance(matrix, np.ndarray):
+            self.program.matrix = self.constant(matrix)
         self._invariant = {NONE, self.readings}
         self._computed: dict[tuple[int, Instruction], int] = {}
 
@@ -63,9 +66,13 @@ class ProgramBuilder:
 
     def compute(self, op: Op, size: int, src: int = NONE, **fields: Any) -> int:
         """As `write`, into a buffer of `size` that nothing else may write."""
-        instruction = self._instruction(op, NONE, src, fields)
+        return self.place(size, self._instruction(op, NONE, src, fields))
+
+    def place(self, size: int, instruction: Instruction) -> int:
+        """As `compute`, for an instruction that lacks only its `dst`."""
         epilogue = instruction.epilogue
-        inputs = {src, *instruction.aux, epilogue.addend, epilogue.gate, epilogue.residual}
+        inputs = {instruction.src, *instruction.aux}
+        inputs |= {epilogue.addend, epilogue.gate, epilogue.residual}
         invariant = inputs <= self._invariant
         if (size, instruction) in self._computed:
             return self._computed[size, instruction]
@@ -89,11 +96,33 @@ class ProgramBuilder:
         if count > 0:
             self._blocks[-1].extend(body)
 
+    def apply(self, linear: LinearMap, src: int, dst: int = NONE, **epilogue: Any) -> int:
+        """A buffer that holds `linear @ src`, with any `scale` and `addend`: `dst`, if given."""
+        if dst == NONE:
+            return int(linear.lower(self.compute, src, **epilogue))
+        if entries(linear) is None:
+            return self.write(Op.MAP, dst, self.apply(linear, src, **epilogue))
+
+        def write(op: Op, size: int, src: int, **fields: Any) -> int:
+            return self.write(op, dst, src, **fields)
+
+        return int(linear.lower(write, src, **epilogue))
+
+    def data_step(
+        self, dst: int, x: int, forward: LinearMap, back: LinearMap, y: int, scale: float = 1.0
+    ) -> int:
+        """Writes `x + scale * back @ (y - forward @ x)` to `dst`."""
+        weight, table = entries(forward), entries(back.T)
+        if weight is not None and table is not None:
+            return self.write(
+                Op.DATA_STEP, dst, x, aux=[y], weight=weight, table=table, scale=scale
+            )
+        misfit = self.apply(forward, x, scale=-1, addend=y)
+        return self.apply(back, misfit, dst, scale=scale, addend=x)
+
     def misfit(self, image: int) -> int:
         """A buffer that holds y - A x."""
-        return self.compute(
-            Op.DENSE, len(self.matrix), image, weight=self.matrix, scale=-1, addend=self.readings
-        )
+        return self.apply(as_map(self.matrix), image, scale=-1, addend=self.readings)
 
     def norm(self, src: int, **epilogue: Any) -> int:
         """A buffer that holds the Euclidean norm of `src`."""
@@ -106,7 +135,9 @@ class ProgramBuilder:
         program = self.program
         program.image = image
         program.residual = self.norm(self.misfit(image)) if residual == NONE else residual
-        program.metadata = metadata or {}
+        program.metadata = dict(metadata or {})
+        if not isinstance(self.matrix, np.ndarray):
+            program.metadata["operator"] = describe(self.matrix, self.constant)
         readings, expected, program.test_tolerance = choose_test_frame(program, self.matrix)
         program.test_readings, program.test_image = self.constant(readings), self.constant(expected)
         return program

@@ -8,7 +8,8 @@ import numpy as np
 from pycsgan.lowering.backward import adjoint
 from pycsgan.lowering.fusion import CONVOLUTIONS, WEIGHTED, Users, absorbs, total
 from pycsgan.lowering.graph import Node, add, dense, gather, leaf, topological
-from pycsgan.lowering.spatial import Band, bands, convolution, filters
+from pycsgan.lowering.spatial import bands, convolution, filters
+from pycsgan.operators.maps import Band
 from pycsgan.runtime.program import Geometry, Op
 
 _LINEAR_MAPS = (*WEIGHTED, Op.GATHER, Op.RESAMPLE)

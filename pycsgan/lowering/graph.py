@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import torch
 
 from pycsgan.lowering.operations import product
+from pycsgan.operators.maps import LinearMap
 from pycsgan.runtime.program import NONE, Activation, Geometry, Op
 
 LINKS = ("addend", "residual", "gate", "src")
@@ -78,7 +79,11 @@ def constant(values: np.ndarray) -> Node:
     return Node(Op.MAP, values.size, bias=values.ravel())
 
 
-def dense(src: Node, weight: np.ndarray, *, shared: bool = False) -> Node:
+def dense(src: Node, weight: np.ndarray | LinearMap, *, shared: bool = False) -> Node:
+    """`weight @ src`. A map keeps its own stages, which no rewrite may make dense."""
+    if isinstance(weight, LinearMap):
+        node: Node = weight.lower(partial(Node, shared=True), src)
+        return node
     return Node(Op.DENSE, len(weight), src, weight, shared=shared)
 
 

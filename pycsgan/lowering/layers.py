@@ -7,6 +7,7 @@ A module is lowered through the functions that it calls, so `nn.ReLU`, `F.relu`,
 
 import inspect
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +42,24 @@ def linear(call: Call, input: View, weight: np.ndarray, bias: np.ndarray | None 
 
 def matmul(call: Call, input: View, other: np.ndarray) -> View:
     return linear(call, input, other.T)
+
+
+def einsum(call: Call, equation: str, input: Any, weight: Any = None, *others: Any) -> View:
+    """Only the channel-wise dense layer, with any letters and any order of the weight's axes."""
+    terms = re.fullmatch(r"(\w)(\w)(\w),(\w{3})->\1\2(\w)", equation.replace(" ", ""))
+    _, channel, source, stored, target = terms.groups() if terms else [""] * 5
+    wanted = target + source + channel
+    plain = terms and isinstance(input, View) and isinstance(weight, np.ndarray)
+    if not plain or len(set(wanted)) < 3 or set(stored) != set(wanted):
+        raise Unsupported("it is supported only as a channel-wise dense layer, 'bcp,cqp->bcq'")
+    (channels, inputs), outputs = input.shape, call.shape[1]
+    matrices = np.broadcast_to(
+        np.einsum(f"{stored}->{wanted}", weight), (outputs, inputs, channels)
+    )
+    geometry = Geometry((1, inputs, channels), (1, outputs, channels))
+    src, size = input.channels_last(), outputs * channels
+    node = graph.Node(Op.CHANNELWISE, size, src, matrices.copy(), geometry=geometry)
+    return View.of_channels_last(node, call.shape)
 
 
 def batch_norm(
@@ -158,6 +177,7 @@ ARITHMETIC: dict[str, Callable[..., View]] = {
     "div": divide,
     "add": add,
     "rsub": subtract_from,
+    "einsum": einsum,
 }
 """The functions in which any operand may depend on the inputs. In `LAYERS`, only the first may."""
 LAYERS: dict[str, Callable[..., View]] = {

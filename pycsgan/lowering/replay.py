@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from pycsgan.lowering.interpreter import Interpreter
+from pycsgan.operators.storage import Sensor, squared_norm
 from pycsgan.runtime.program import TEST_LOOP_LIMIT, Program
 
 # Noise on every product, relative to its RMS, and far above the rounding of float32 sums. Copies
@@ -16,7 +17,7 @@ _MARGIN = 10
 _TOLERANCES = (1e-3, 0.99)
 
 
-def choose_test_frame(program: Program, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def choose_test_frame(program: Program, matrix: Sensor) -> tuple[np.ndarray, np.ndarray, float]:
     """Readings, the image that they decode to, and the tolerance that float32 engines need.
 
     The tolerance is measured: the program runs in float32 with noise added at every step. Frames
@@ -33,7 +34,7 @@ def choose_test_frame(program: Program, matrix: np.ndarray) -> tuple[np.ndarray,
     exact, noisy = Interpreter(program), Interpreter(program, torch.float32, disturb=disturb)
     random = np.random.default_rng(0)
     # Pixels up to this bright make A^T y of order 1, whatever the units of A.
-    matched = len(matrix) / np.vdot(matrix, matrix)
+    matched = len(matrix) / squared_norm(matrix)
     trials = []
     for low, high in ((0, 1), (0, 0.25), (-1, 1), (0, matched), (0, 0.01), (0, 255)):
         frame = torch.from_numpy(matrix @ random.uniform(low, high, matrix.shape[1])).float()

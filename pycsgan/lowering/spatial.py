@@ -7,10 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from pycsgan.lowering.graph import Node, dense, gather
+from pycsgan.operators.maps import Band
 from pycsgan.runtime.program import Geometry, Op
-
-Band = tuple[np.ndarray, np.ndarray]
-"""One axis of a `RESAMPLE`: src positions and their weights, both (dst length, taps)."""
 
 
 def filters(node: Node) -> np.ndarray:

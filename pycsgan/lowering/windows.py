@@ -11,8 +11,9 @@ import torch.nn.functional as F
 
 from pycsgan.lowering.calls import Call, Unsupported, rearrange
 from pycsgan.lowering.graph import add
-from pycsgan.lowering.spatial import Band, convolution, convolution_of_tiled, resample
+from pycsgan.lowering.spatial import convolution, convolution_of_tiled, resample
 from pycsgan.lowering.views import View
+from pycsgan.operators.maps import Band
 from pycsgan.runtime.program import Geometry, Op
 
 Sizes = int | Sequence[int]

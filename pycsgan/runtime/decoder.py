@@ -3,7 +3,7 @@
 import functools
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from pycsgan.runtime.program import NONE, Program
 from pycsgan.runtime.result import Result, warn_of_bad_frames
 from pycsgan.runtime.sensor import as_images
 from pycsgan.runtime.shapes import frames_of_images, frames_of_readings
+
+if TYPE_CHECKING:
+    from pycsgan.operators import Operator
 
 _BUNDLED = Path(__file__).parents[1] / "data"
 _DLPACK_CUDA = 2
@@ -94,11 +97,13 @@ class Decoder:
 
         Integer images are scaled by their dtype to [0, 1]. A tensor gives a tensor.
         """
-        if is_tensor(image) and image.is_floating_point():
-            pixels = image.float()
-            matrix = pixels.new_tensor(self.matrix)
+        floating = is_tensor(image) and image.is_floating_point()
+        pixels = image.float() if floating else as_images(image)
+        matrix: Any
+        if self.program.matrix == NONE:
+            matrix = self.operator
         else:
-            pixels, matrix = as_images(image), self.matrix
+            matrix = pixels.new_tensor(self.matrix) if is_tensor(pixels) else self.matrix
         frames = frames_of_images(tuple(pixels.shape), self.shape)
         y = (pixels.reshape(-1, matrix.shape[1]) @ matrix.T).reshape(*frames, self.readings)
         return image.float().new_tensor(y) if is_tensor(image) and not is_tensor(y) else y
@@ -114,17 +119,29 @@ class Decoder:
         """The program in the file. Its constants are read-only."""
         return deserialize(memoryview(self._engine.model))
 
+    @functools.cached_property
+    def operator(self) -> "Operator":
+        """A, with its adjoint and its least-squares step."""
+        from pycsgan.operators.storage import restore
+
+        return restore(self.program)
+
     @property
     def matrix(self) -> np.ndarray:
-        """A, read-only, as (m, n) float32 acting on `image.reshape(-1)`."""
+        """A as (m, n) float32 acting on `image.reshape(-1)`: read-only, or an operator's copy."""
         if self.program.matrix == NONE:
-            raise ValueError("this decoder's program holds no sensing matrix")
+            return self.operator.toarray().astype(np.float32)
         return self.program.constants[self.program.matrix].reshape(self.readings, -1)
 
     @property
     def metadata(self) -> dict[str, Any]:
         """How the decoder was made: its solver, settings and training."""
         return self.program.metadata
+
+    @property
+    def placement(self) -> Placement:
+        """The device, threads, precision and kernels as they were asked for."""
+        return self._placement
 
     @property
     def device(self) -> str:

@@ -9,6 +9,11 @@ import numpy as np
 from pycsgan.runtime.arrays import as_real_array
 
 MAX_MATRIX_ENTRIES = 2**30
+MAX_FORMED_ENTRIES = 2**27
+"""The limit on a matrix that is formed from an operator, where the user never held it."""
+MAX_PROBED_PIXELS = 2**16
+"""A `LinearOperator` is applied once for each pixel."""
+_PROBES_AT_ONCE = 64
 
 
 def as_images(images: Any, dtype: type[np.floating[Any]] = np.float32) -> np.ndarray:
@@ -33,12 +38,15 @@ def sensing_matrix(A: Any, shape: Sequence[int], order: str = "C") -> np.ndarray
 
     `A` is (m, n), built for pixels in `order` ("F" is MATLAB's `x(:)`), or a stack of patterns
     (m, *shape) or (*shape, m), whose layout needs no order. Axes of length 1 may be left out.
+    An operator, a sparse matrix or a SciPy or PyLops `LinearOperator` is made dense.
     """
     if order not in ("C", "F"):
         raise ValueError(f"order must be 'C' (NumPy) or 'F' (MATLAB's x(:)); got {order!r}")
     shape = tuple(shape)
     pixels = math.prod(shape)
-    array = as_real_array(A, "A")
+    if hasattr(A, "image_shape"):
+        check_built_for(A.image_shape, shape, order)
+    array = as_real_array(_formed(A), "A")
     if array.size > MAX_MATRIX_ENTRIES:
         raise ValueError(f"A has {array.size:,} entries; the limit is {MAX_MATRIX_ENTRIES:,}")
     if array.ndim > 2:
@@ -58,6 +66,46 @@ def sensing_matrix(A: Any, shape: Sequence[int], order: str = "C") -> np.ndarray
     if not matrix.any():
         raise ValueError(f"A measures nothing: it has shape {array.shape} and no non-zero entry")
     return matrix
+
+
+def check_built_for(image_shape: tuple[int, ...], shape: Sequence[int], order: str) -> None:
+    """Refuses an operator that was made for other images, even ones with as many pixels."""
+    if [size for size in image_shape if size != 1] != [size for size in shape if size != 1]:
+        raise ValueError(f"A is an operator for images of shape {image_shape}; got {tuple(shape)}")
+    if order != "C":
+        raise ValueError(
+            f"an operator knows its own pixel order, so order={order!r} does not apply; give it "
+            "to the function that makes the operator"
+        )
+
+
+def check_formable(shape: tuple[int, int]) -> None:
+    if int(shape[0]) * int(shape[1]) > MAX_FORMED_ENTRIES:
+        raise ValueError(
+            f"this needs A as a dense matrix, which is formed for at most {MAX_FORMED_ENTRIES:,} "
+            f"entries; A has shape {shape}"
+        )
+
+
+def _formed(A: Any) -> Any:
+    """The entries of something that only acts as a matrix. Anything else is passed through."""
+    if hasattr(A, "image_shape"):
+        return A.toarray()
+    if not hasattr(A, "toarray") and not hasattr(A, "matmat"):
+        return A
+    check_formable(A.shape)
+    if hasattr(A, "toarray"):
+        return A.toarray()
+    pixels = A.shape[1]
+    if pixels > MAX_PROBED_PIXELS:
+        raise ValueError(
+            f"a LinearOperator may act on at most {MAX_PROBED_PIXELS:,} pixels; got {pixels:,}. "
+            "Use one of pycsgan.operators"
+        )
+    # Only the forward map is used: a hand-written adjoint is often missing, or not the true one.
+    starts = range(0, pixels, _PROBES_AT_ONCE)
+    probes = (np.eye(pixels, min(_PROBES_AT_ONCE, pixels - start), -start) for start in starts)
+    return np.hstack([A.matmat(probe) for probe in probes])
 
 
 def _flatten_patterns(stack: np.ndarray, shape: tuple[int, ...], order: str) -> np.ndarray:

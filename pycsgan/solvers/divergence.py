@@ -7,6 +7,7 @@ import numpy as np
 
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.network import Network
+from pycsgan.operators.storage import squared_norm
 from pycsgan.runtime.program import NONE, Activation, Op, Status
 
 # Too long a step overshoots, so the misfit swings round: |r - r'|^2 > _SWING (|r|^2 + |r'|^2),
@@ -51,8 +52,10 @@ def checked_residual(
     matrix, y, count = builder.matrix, builder.readings, len(builder.matrix)
     blank_readings = matrix @ blanks[0]
     # |A blank| can be small by chance, where other images of that norm have larger readings.
-    typical = np.vdot(matrix, matrix) * np.square(blanks).mean(1)
-    energies = np.fmin(np.maximum(np.square(blanks @ matrix.T).sum(1), typical), _MOST_ENERGY)
+    typical = squared_norm(matrix) * np.square(blanks).mean(1)
+    energies = np.fmin(
+        np.maximum(np.square(np.array(blanks) @ matrix.T).sum(1), typical), _MOST_ENERGY
+    )
     misfit = builder.misfit(image)
     residual = builder.compute(Op.SUM_SQUARES, 1, misfit)
     floor = [_ALLOWANCE * energies[0] + usual]

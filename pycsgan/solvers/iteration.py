@@ -1,5 +1,6 @@
 """The outer loop that NPGD, PGD and their hybrid share: a data step, then a projection."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
 
@@ -10,9 +11,12 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.lowering.graph import Node, affine, dense, leaf
 from pycsgan.lowering.network import Network, lower
+from pycsgan.operators.maps import LinearMap, as_map
 from pycsgan.runtime.program import NONE, Op
 
-Start = str | tuple[np.ndarray, np.ndarray]
+Linear = np.ndarray | LinearMap
+
+Start = str | tuple[Linear, np.ndarray]
 """x0: "zero", "adjoint" for A^T y, or (W, b) for W y + b with W (n, m)."""
 
 Projection = Callable[[Node], Node]
@@ -30,7 +34,7 @@ def lower_to_images(
     network = lower(module, shape, len(builder.matrix), name)
     got, wanted = network.output_shape, builder.program.shape
     axes = [size for size in got if size > 1]
-    if axes not in ([size for size in wanted if size > 1], [builder.matrix.shape[1]]):
+    if axes not in ([size for size in wanted if size > 1], [math.prod(wanted)]):
         raise ValueError(f"the generated images must have shape (B, *{wanted}); got (B, *{got})")
     return network
 
@@ -40,21 +44,20 @@ def network_projection(builder: ProgramBuilder, network: Network) -> Projection:
 
 
 def data_step(
-    builder: ProgramBuilder, dst: int, x: int, step: float, preconditioner: np.ndarray | None
+    builder: ProgramBuilder, dst: int, x: int, step: float, preconditioner: Linear | None
 ) -> int:
     """Writes `x + step * P (y - A x)` to `dst`. P is A^T unless it is given, as (n, m)."""
     if step == 0:
         return builder.write(Op.MAP, dst, x)
-    table = _transposed(builder, preconditioner)
-    operands = {"aux": [builder.readings], "weight": builder.matrix, "table": table}
-    return builder.write(Op.DATA_STEP, dst, x, scale=step, **operands)
+    maps = as_map(builder.matrix), _back(builder, preconditioner)
+    return builder.data_step(dst, x, *maps, builder.readings, step)
 
 
 def iterate(
     builder: ProgramBuilder,
     stages: Sequence[tuple[float, Projection]],
     start: Start,
-    preconditioner: np.ndarray | None = None,
+    preconditioner: Linear | None = None,
 ) -> tuple[int, int]:
     """Runs `x = project(x + step * P (y - A x))` for each (step, project) of `stages`.
 
@@ -69,8 +72,7 @@ def iterate(
         return x
 
     def step_along(misfit: int, x: int, step: float) -> None:
-        table = _transposed(builder, preconditioner)
-        builder.write(Op.DENSE_TRANSPOSED, w.buffer, misfit, weight=table, scale=step, addend=x)
+        builder.apply(_back(builder, preconditioner), misfit, w.buffer, scale=step, addend=x)
 
     x0 = recorded(_first_iterate(builder, start))
     if start == "zero":
@@ -93,8 +95,9 @@ def iterate(
     return stages[-1][1](w).buffer, misfit
 
 
-def _transposed(builder: ProgramBuilder, preconditioner: np.ndarray | None) -> np.ndarray:
-    return builder.matrix if preconditioner is None else preconditioner.T
+def _back(builder: ProgramBuilder, preconditioner: Linear | None) -> LinearMap:
+    """P. A dense one is held transposed, as `DATA_STEP` holds it, so that it is stored once."""
+    return as_map(builder.matrix if preconditioner is None else preconditioner.T).T
 
 
 def _first_iterate(builder: ProgramBuilder, start: Start) -> int:
@@ -104,4 +107,4 @@ def _first_iterate(builder: ProgramBuilder, start: Start) -> int:
         return emit(builder, x0)[0].buffer
     if start == "zero":
         return builder.compute(Op.MAP, pixels)
-    return builder.compute(Op.DENSE_TRANSPOSED, pixels, builder.readings, weight=builder.matrix)
+    return builder.apply(_back(builder, None), builder.readings)

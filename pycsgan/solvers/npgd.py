@@ -11,9 +11,11 @@ from pycsgan.lowering import graph
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.lowering.network import call_module, check_module
+from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Op, Program, Status
 from pycsgan.solvers.divergence import checked_residual, drifting_blanks
 from pycsgan.solvers.iteration import (
+    Linear,
     Start,
     data_step,
     iterate,
@@ -37,15 +39,15 @@ class Projector(nn.Module):
 
 def build_npgd(
     projector: nn.Module | Sequence[nn.Module],
-    matrix: np.ndarray,
+    matrix: Sensor,
     shape: Sequence[int],
     *,
     steps: Sequence[float],
     start: Start = "zero",
-    preconditioner: np.ndarray | None = None,
+    preconditioner: Linear | None = None,
     last_step: float = 0.0,
     clamp: tuple[float | None, float | None] = (None, None),
-    unusual: tuple[np.ndarray, np.ndarray, float] | None = None,
+    unusual: tuple[Linear, np.ndarray, float] | None = None,
     residual_limit: float | None = None,
     metadata: dict[str, Any] | None = None,
 ) -> Program:
@@ -53,7 +55,7 @@ def build_npgd(
 
     Args:
         projector: One module, or a list with one for each step.
-        matrix: A as `sensing_matrix` gives it.
+        matrix: A as `as_sensor` gives it.
         preconditioner: P, (n, m), in place of A^T.
         last_step: The size of a data step after the last projection.
         clamp: Bounds on the pixels that are returned.

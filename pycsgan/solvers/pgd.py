@@ -12,9 +12,11 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.lowering.graph import Node
 from pycsgan.lowering.network import Network, lower
+from pycsgan.operators.grid import checked_shape
+from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.program import NONE, Op, Program, Status
-from pycsgan.solvers.arguments import count, shape_of
+from pycsgan.solvers.arguments import count
 from pycsgan.solvers.descent import Descent
 from pycsgan.solvers.divergence import blank_image, checked_residual, drifting_blanks
 from pycsgan.solvers.iteration import (
@@ -31,7 +33,7 @@ _NO_LOSS_YET = float(np.finfo(np.float32).max)
 
 def starting_latents(latent: Any, restarts: int, seed: int, z0: Any) -> np.ndarray:
     """(restarts, *latent): `z0` if it is given, and otherwise standard normal from `seed`."""
-    shape = (count("restarts", restarts), *shape_of("latent", latent))
+    shape = (count("restarts", restarts), *checked_shape(latent, "latent"))
     if z0 is None:
         return np.random.default_rng(seed).standard_normal(shape)
     given = as_real_array(z0, "z0").astype(np.float64)
@@ -44,7 +46,7 @@ def starting_latents(latent: Any, restarts: int, seed: int, z0: Any) -> np.ndarr
 
 def build_pgd(
     generator: nn.Module,
-    matrix: np.ndarray,
+    matrix: Sensor,
     shape: tuple[int, ...],
     z0: np.ndarray,
     descent: Descent,
@@ -65,7 +67,7 @@ def build_pgd(
 def build_hybrid(
     generator: nn.Module,
     inverse: nn.Module,
-    matrix: np.ndarray,
+    matrix: Sensor,
     shape: tuple[int, ...],
     descent: Descent,
     *,
@@ -95,7 +97,7 @@ def build_hybrid(
 
 def build_latent_descent(
     generator: nn.Module,
-    matrix: np.ndarray,
+    matrix: Sensor,
     shape: tuple[int, ...],
     starts: np.ndarray,
     descent: Descent,
