@@ -24,7 +24,7 @@ class Setup:
 
     @property
     def tolerance(self) -> float:
-        return 3e-2 if self.precision == "fp16" else 1e-4
+        return 1e-2 if self.precision == "fp16" else 1e-4
 
 
 @dataclass(frozen=True)

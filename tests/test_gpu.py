@@ -11,7 +11,7 @@ from small_decoders import READINGS, SHAPE, assert_decodes, randn, small_decoder
 from torch import nn
 
 import pycsgan
-from pycsgan import Decoder, Status, metrics, npgd
+from pycsgan import Status, metrics, npgd
 from pycsgan.torch_ops import gradient_step, release_captures
 
 pytestmark = [
@@ -20,7 +20,8 @@ pytestmark = [
 ]
 
 _BUSY_CYCLES = 1_000_000_000  # About half a second.
-_HALF = {"device": "cuda", "precision": "fp16"}
+_TENSOR_CORES = "layers:C"  # Left to timing, half precision may go unused.
+_LAYERS = "layers:b"  # Unlike the one-launch path, it has a workspace that calls could fight over.
 
 
 def frames(count, seed=0, device="cuda"):
@@ -39,14 +40,20 @@ def digits():
         return np.load(file)
 
 
-@pytest.fixture(scope="module")
-def mnist():
-    return pycsgan.load("mnist-5", device="cuda")
+@pytest.fixture(params=[None, _LAYERS], ids=["tuned", "layers"])
+def kernels(request):
+    return request.param
+
+
+@pytest.fixture
+def mnist(kernels):
+    return pycsgan.load("mnist-5", device="cuda", kernels=kernels)
 
 
 @pytest.mark.parametrize("count", [1, 300])
-def test_work_queues_behind_a_busy_side_stream(count):
-    decoder, fresh, A = small_decoder("cuda"), frames(count), randn(READINGS, 20, device="cuda")
+def test_work_queues_behind_a_busy_side_stream(kernels, count):
+    decoder = small_decoder("cuda", kernels=kernels)
+    fresh, A = frames(count), randn(READINGS, 20, device="cuda")
     y, side = torch.zeros_like(fresh), torch.cuda.Stream()
 
     def work():
@@ -80,8 +87,8 @@ def test_streams_share_a_decoder(mnist, digits):
 
 
 @pytest.mark.parametrize("count", [1, 300])
-def test_a_graph_replays_on_new_readings_and_outlives_its_decoder(count):
-    decoders, y = [small_decoder("cuda")], frames(count)
+def test_a_graph_replays_on_new_readings_and_outlives_its_decoder(kernels, count):
+    decoders, y = [small_decoder("cuda", kernels=kernels)], frames(count)
     graph, images = captured(lambda: (decoders[0](y), decoders[0](2 * y)))
     decoders[0] = small_decoder("cuda", seed=1)  # Would take over the first one's memory.
     gc.collect()
@@ -131,8 +138,8 @@ def test_torch_compile_may_capture_a_decode():
         assert_decodes(compiled(y) - 1, 2 * y)
 
 
-def test_threads_share_a_decoder():
-    decoder = small_decoder("cuda")
+def test_threads_share_a_decoder(kernels):
+    decoder = small_decoder("cuda", kernels=kernels)
 
     def work(seed):
         with torch.cuda.stream(torch.cuda.Stream()):
@@ -162,7 +169,7 @@ def test_a_second_gpu():
 def test_misplaced_requests_are_refused():
     with pytest.raises(ValueError, match="the decoder is on the CPU"):
         small_decoder()(frames(1))
-    with pytest.raises((ValueError, RuntimeError), match="9999"):
+    with pytest.raises(RuntimeError, match="no GPU 9999"):
         small_decoder("cuda:9999")
 
 
@@ -184,30 +191,33 @@ def test_cupy_arrays_stay_on_the_gpu():
         assert_decodes(torch.from_numpy(result.image.get()), y)
 
 
-@pytest.mark.parametrize("copies", [1, 25])
-def test_half_precision_is_within_a_twentieth_of_a_decibel(mnist, digits, copies):
-    truth, half = np.tile(digits, (copies, 1, 1)), pycsgan.load("mnist-5", **_HALF)
-    full_psnr, half_psnr = (
-        metrics.psnr(truth, decoder(mnist.measure(truth)), peak=1).mean()
-        for decoder in (mnist, half)
-    )
-    assert abs(full_psnr - half_psnr) <= 0.05
+@pytest.mark.parametrize("kernels", [None, _TENSOR_CORES])
+def test_half_precision_is_within_a_twentieth_of_a_decibel(digits, kernels):
+    full = pycsgan.load("mnist-5")
+    half = pycsgan.load("mnist-5", device="cuda", precision="fp16", kernels=kernels)
+    for truth in (digits, np.tile(digits, (25, 1, 1))):
+        y = full.measure(truth)
+        decibels = [metrics.psnr(truth, decoder(y), peak=1).mean() for decoder in (full, half)]
+        assert abs(decibels[0] - decibels[1]) <= 0.05
 
 
-def test_half_precision_never_overflows_silently():
-    """Whether half precision is used at all is up to timing, so this is large enough to want it."""
+def test_half_precision_reports_an_overflow_in_that_frame_alone(digits):
+    half = pycsgan.load("mnist-5", device="cuda", precision="fp16", kernels=_TENSOR_CORES)
+    y = half.measure(digits)
+    clean = half.decode(y)
+    y[3] *= 1e9
+    result, others = half.decode(y), np.arange(len(y)) != 3
+    assert not result.ok[3]
+    np.testing.assert_array_equal(result.status[others], clean.status[others])
+    np.testing.assert_array_equal(result.image[others], clean.image[others])
+
+    # mnist-5 may call that frame unusual first. This decoder has no such check.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        inverse = nn.Sequential(nn.Linear(2048, 4096), nn.ReLU())
-        generator = nn.Linear(4096, 2048)
-    A = randn(64, 2048).numpy() / 45
-    full = npgd.compile(generator, inverse, A, (2048,), iterations=1, threads=1)
-    y = randn(256, 64).numpy()
-    y[3] *= 1e9
-    result = Decoder.from_program(full.program, **_HALF).decode(y)
-    assert np.flatnonzero(result.status == Status.OVERFLOW).tolist() == [3]
-    others = np.arange(len(y)) != 3
-    np.testing.assert_allclose(result.image[others], full.decode(y).image[others], atol=2e-3)
+        layers = nn.Linear(128, 256), nn.Sequential(nn.Linear(256, 128), nn.ReLU())
+    placement = {"device": "cuda", "precision": "fp16", "kernels": _TENSOR_CORES}
+    plain = npgd.compile(*layers, randn(39, 256) / 16, (256,), iterations=1, **placement)
+    assert np.flatnonzero(plain.decode(y).status == Status.OVERFLOW).tolist() == [3]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
