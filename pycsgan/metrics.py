@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from pycsgan.operators.storage import as_sensor
 from pycsgan.runtime.arrays import as_real_array, is_tensor
-from pycsgan.runtime.sensor import as_images, sensing_matrix
+from pycsgan.runtime.sensor import as_images
 
 __all__ = ["add_noise", "mse", "psnr", "residual", "squared_error", "ssim"]
 
@@ -78,7 +79,7 @@ def ssim(truth: Any, estimate: Any, *, peak: float, channel_axis: int | None = N
 def residual(A: Any, estimate: Any, y: Any, *, order: str = "C") -> np.ndarray:
     """Each frame's squared distance from its readings, ‖Ax − y‖² (the NPGD paper's eq. 19)."""
     estimate, y = _batch(estimate, "estimate"), as_real_array(y, "y")
-    matrix = sensing_matrix(A, estimate.shape[1:], order)
+    matrix = as_sensor(A, estimate.shape[1:], order)
     if y.shape != (len(estimate), len(matrix)):
         raise ValueError(f"y must have shape {(len(estimate), len(matrix))}; got {y.shape}")
     flat = as_images(estimate, np.float64).reshape(len(estimate), matrix.shape[1])

@@ -50,14 +50,17 @@ class Fragment:
             buffers = {NONE: NONE, self.program.readings: builder.readings, self.input: input}
             for step in self.instructions:
                 src, addend, gate, residual = (buffers[buffer] for buffer in _inputs(step))
-                links = {"addend": addend, "gate": gate, "residual": residual}
+                bias = constants[step.epilogue.bias]
+                epilogue = replace(
+                    step.epilogue, bias=bias, addend=addend, gate=gate, residual=residual
+                )
                 copy = replace(
                     step,
                     dst=NONE,
                     src=src,
                     weight=constants[step.weight],
                     table=constants[step.table],
-                    epilogue=replace(step.epilogue, bias=constants[step.epilogue.bias], **links),
+                    epilogue=epilogue,
                 )
                 buffers[step.dst] = builder.place(self.program.buffers[step.dst], copy)
             return buffers[self.output]

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
+from pycsgan.operators.grid import Grid
+
 _CODE = 128
 _WIDTHS = (16, 32, 64)  # Channels at each halving, the last repeating: whole SIMD vectors.
 _COARSEST_CELLS = 64  # Halving stops here, which bounds the dense layers for any image size.
-_MOST_LAST_CHANNELS = 4
+_SAMPLED_READINGS = 256  # The estimate holds the rest, and dense layers on them would be huge.
 _SLOPE = 0.1
 
 Latent = tuple[list[Tensor], Tensor]
@@ -31,16 +33,13 @@ class Layout:
     @property
     def channels_last(self) -> bool:
         """Whether the last axis is short enough, and the shortest, to be taken for colour."""
-        sizes = self._sizes
-        return len(sizes) == 3 and sizes[2] <= _MOST_LAST_CHANNELS and sizes[2] < sizes[0]
+        return Grid.of(self.shape).trailing > 1
 
     @property
     def planes(self) -> tuple[int, int, int]:
         """Channels, height and width. A signal is one row; further axes count as channels."""
-        *leading, height, width = 1, 1, *self._sizes
-        if self.channels_last:
-            return width, leading[-1], height
-        return math.prod(leading), height, width
+        grid = Grid.of(self.shape)
+        return grid.channels, grid.height, grid.width
 
     def to_planes(self, images: Tensor) -> Tensor:
         """Turn a batch of images, flat or not, into (B, channels, height, width)."""
@@ -53,10 +52,6 @@ class Layout:
         """Undo `to_planes`, giving (B, *shape)."""
         images = planes.permute(0, 2, 3, 1) if self.channels_last else planes
         return images.reshape(-1, *self.shape)
-
-    @property
-    def _sizes(self) -> list[int]:
-        return [size for size in self.shape if size > 1]
 
 
 @dataclass(frozen=True)
@@ -130,7 +125,8 @@ class Generator(nn.Module):
 class Projector(nn.Module):
     """G(G⁺(w, y), y), in the user's units and layout.
 
-    Pixels are standardised by `centre` and `deviation`, readings by the affine `standardiser`.
+    Pixels are standardised by `centre` and `deviation`, readings by the affine `standardiser`. If
+    its weight is just a gain for each reading, the networks are given an even sample of them.
     Results are clamped to `bounds`, either of which may be None.
     """
 
@@ -148,8 +144,10 @@ class Projector(nn.Module):
         super().__init__()
         self.layout = Layout(tuple(shape))
         self.centre, self.deviation, self.bounds = centre, deviation, bounds
+        sampled = standardiser[0].ndim == 1
+        self.stride = math.ceil(len(standardiser[1]) / _SAMPLED_READINGS) if sampled else 1
         for name, value in zip(("weight", "bias"), standardiser, strict=True):
-            self.register_buffer(name, value.float(), persistent=False)
+            self.register_buffer(name, value[:: self.stride].float(), persistent=False)
         self.inverse = PseudoInverse(self.layout.planes, len(self.bias))
         self.generator = Generator(self.layout.planes, len(self.bias))
 
@@ -158,6 +156,8 @@ class Projector(nn.Module):
 
     def standardise(self, y: Tensor) -> Tensor:
         """Whiten the readings. This cancels large terms, so it needs full precision."""
+        if self.weight.ndim == 1:
+            return y[:, :: self.stride] * self.weight + self.bias
         return torch.nn.functional.linear(y, self.weight, self.bias)
 
     def project(self, w: Tensor, readings: Tensor) -> Tensor:

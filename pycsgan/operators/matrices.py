@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -44,22 +45,46 @@ def blockwise(
     grid = Grid.of(shape)
     height, width = grid.sides("block", block)
     joint = np.ndim(A) > 1 and math.prod(np.shape(A)[1:]) == height * width * grid.channels
-    axes = (grid.leading, height, width, grid.trailing) if joint else (1, height, width, 1)
+    axes = _block_axes(grid, (height, width), joint)
     matrix = sensing_matrix(A, tuple(size for size in axes if size > 1) or (1,), order).copy()
     blocks = _blocks(grid, axes, len(matrix))
     forward = chain(Gather(blocks, grid.size), Matrix(matrix, len(blocks)))
     description = {"kind": "blockwise", "block": [height, width], "matrix": matrix}
-    factor = functools.partial(_block_factors, matrix, blocks, grid.size)
+    factor = functools.partial(_block_factors, shape, description)
     return Operator(shape, forward, factor, description)
 
 
-def block_positions(operator: Operator) -> np.ndarray:
-    """Where the pixels of each block of a `blockwise` operator lie, with -1 for padding."""
-    grid, (height, width) = Grid.of(operator.image_shape), operator.description["block"]
-    readings, columns = operator.description["matrix"].shape
-    joint = columns > height * width
-    axes = (grid.leading, height, width, grid.trailing) if joint else (1, height, width, 1)
-    return _blocks(grid, axes, readings)
+@dataclass(frozen=True)
+class BlockGroup:
+    """`count` blocks of one `shape`, each measured by `matrix`, and where their values lie."""
+
+    count: int
+    shape: tuple[int, ...]
+    matrix: np.ndarray
+    pixels: Gather
+    readings: Gather
+
+
+def block_groups(shape: tuple[int, ...], description: dict[str, Any]) -> Iterator[BlockGroup]:
+    """Blocks that overhang the image lose columns of the matrix, so there are up to four groups."""
+    grid, block, matrix = Grid.of(shape), description["block"], description["matrix"]
+    axes = _block_axes(grid, block, joint=matrix.shape[1] > math.prod(block))
+    blocks = _blocks(grid, axes, len(matrix))
+    readings = np.arange(len(blocks) * len(matrix)).reshape(len(blocks), -1)
+    patterns, kinds = np.unique(blocks >= 0, axis=0, return_inverse=True)
+    for kind, inside in enumerate(patterns):
+        members = np.flatnonzero(kinds.ravel() == kind)
+        yield BlockGroup(
+            len(members),
+            tuple(int(places.max()) + 1 for places in inside.reshape(axes).nonzero()),
+            matrix[:, inside],
+            Gather(blocks[members][:, inside], grid.size),
+            Gather(readings[members], readings.size),
+        )
+
+
+def _block_axes(grid: Grid, block: Sequence[int], joint: bool) -> tuple[int, ...]:
+    return (grid.leading, *block, grid.trailing) if joint else (1, *block, 1)
 
 
 def _dense(matrix: np.ndarray, shape: tuple[int, ...]) -> Operator:
@@ -67,7 +92,7 @@ def _dense(matrix: np.ndarray, shape: tuple[int, ...]) -> Operator:
     return Operator(shape, Matrix(matrix), factor, {"kind": "dense"})
 
 
-def _blocks(grid: Grid, block: tuple[int, int, int, int], readings: int) -> np.ndarray:
+def _blocks(grid: Grid, block: tuple[int, ...], readings: int) -> np.ndarray:
     counts = [-(-size // side) for size, side in zip(grid.axes, block, strict=True)]
     if (largest := math.prod(counts) * max(math.prod(block), readings)) > MAX_PIXELS:
         raise ValueError(f"the blocks hold {largest:,} values; the limit is {MAX_PIXELS:,}")
@@ -82,20 +107,14 @@ def _dense_factors(matrix: np.ndarray) -> Factors:
     return Factors(Matrix(left), values, Matrix(right))
 
 
-def _block_factors(matrix: np.ndarray, blocks: np.ndarray, pixels: int) -> Factors:
-    """Blocks that overhang the image lose columns, so up to four matrices are factored."""
-    readings = np.arange(len(blocks) * len(matrix)).reshape(len(blocks), -1)
-    patterns, kinds = np.unique(blocks >= 0, axis=0, return_inverse=True)
+def _block_factors(shape: tuple[int, ...], description: dict[str, Any]) -> Factors:
     lefts, values, rights = [], [], []
-    for kind, inside in enumerate(patterns):
-        members = np.flatnonzero(kinds.ravel() == kind)
-        left, singular, right = _svd(matrix[:, inside])
+    for group in block_groups(shape, description):
+        left, singular, right = _svd(group.matrix)
         if singular.size:
-            values.append(np.tile(singular, len(members)))
-            own_readings = Gather(readings[members], readings.size)
-            own_pixels = Gather(blocks[members][:, inside], pixels)
-            lefts.append(chain(own_readings, Matrix(left, len(members))))
-            rights.append(chain(own_pixels, Matrix(right, len(members))))
+            values.append(np.tile(singular, group.count))
+            lefts.append(chain(group.readings, Matrix(left, group.count)))
+            rights.append(chain(group.pixels, Matrix(right, group.count)))
     if not values:
         raise ValueError("A measures nothing: its non-zero entries all fall outside the image")
     return Factors(_stacked(lefts), np.concatenate(values), _stacked(rights))

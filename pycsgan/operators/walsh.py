@@ -67,7 +67,7 @@ def _transform(planes: int, length: int) -> list[LinearMap]:
     left = length
     while left > 1:
         radix = min(left, _RADIX)
-        butterfly = np.ones((1, 1))
+        butterfly: np.ndarray = np.ones((1, 1))
         while len(butterfly) < radix:
             butterfly = np.kron(butterfly, [[1, 1], [1, -1]])
         turned = np.arange(planes * length).reshape(planes, -1, radix).swapaxes(1, 2)

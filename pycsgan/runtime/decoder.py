@@ -98,7 +98,7 @@ class Decoder:
         Integer images are scaled by their dtype to [0, 1]. A tensor gives a tensor.
         """
         floating = is_tensor(image) and image.is_floating_point()
-        pixels = image.float() if floating else as_images(image)
+        pixels: Any = image.float() if floating else as_images(image)
         matrix: Any
         if self.program.matrix == NONE:
             matrix = self.operator

@@ -70,7 +70,8 @@ class NetworkPrior:
                 f"a projector that takes y cannot run on tiles; it takes shape {self.tile}, and "
                 f"the images have shape {builder.program.shape}"
             )
-        place, ends = self.fragment.placer(builder), {}
+        place = self.fragment.placer(builder)
+        ends: dict[str, int] = {}
 
         def project(input: int) -> int:
             ends.update(input=input, output=place(input))

@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pycsgan.operators.maps import Diagonal, LinearMap
+from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Program
+from pycsgan.solvers.iteration import Linear
 from pycsgan.solvers.npgd import build_npgd
 from pycsgan.training.linear import LinearModel
 from pycsgan.training.unrolled import Iterations, UnrolledRecipe
@@ -16,7 +19,7 @@ _USUAL_SHARE = 0.998
 
 
 def export_program(
-    recipe: UnrolledRecipe, linear: LinearModel, facts: Mapping[str, object]
+    recipe: UnrolledRecipe, linear: LinearModel, sensor: Sensor, facts: Mapping[str, object]
 ) -> Program:
     """Build the best weights' program, or the linear estimate's if they do not clearly beat it."""
     model: Iterations | None = recipe.best
@@ -33,17 +36,17 @@ def export_program(
 
     y = recipe.held_out_readings(linear.noise.rms)
     weight, bias = linear.standardiser
-    distances = (y.double() @ weight.T + bias).square().sum(1)
+    distances = (linear.whiten(y.double()) + bias).square().sum(1)
     misfits = (recipe.measure(recipe.decode_all(model, y)) - y).double().square().sum(1)
     steps = [] if model is None else model.steps.tolist()
     return build_npgd(
         nn.Identity() if model is None else model.projector,
-        linear.matrix.numpy(),
+        sensor,
         tuple(recipe.held_out.shape[1:]),
         # The linear estimate already explains the readings, so the first data step is left out.
         steps=[0.0, *steps[:-1]],
         last_step=steps[-1] if steps else 0.0,
-        preconditioner=linear.gain.numpy(),
+        preconditioner=_linear(linear.gain),
         start=_arrays(*linear.start),
         clamp=(None, None) if model is None else model.projector.bounds,
         unusual=(*_arrays(weight, bias), _limit(distances)),
@@ -64,5 +67,11 @@ def _limit(scores: Tensor) -> float:
     return torch.quantile(scores, _USUAL_SHARE).item() * (1 + 4 / len(scores) ** 0.5)
 
 
-def _arrays(weight: Tensor, bias: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    return weight.numpy(), bias.numpy()
+def _arrays(weight: Tensor | LinearMap, bias: Tensor) -> tuple[Linear, np.ndarray]:
+    return _linear(weight), bias.numpy()
+
+
+def _linear(weight: Tensor | LinearMap) -> Linear:
+    if isinstance(weight, LinearMap):
+        return weight
+    return Diagonal(weight.numpy()) if weight.ndim == 1 else weight.numpy()

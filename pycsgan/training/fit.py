@@ -10,13 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pycsgan.operators import Operator
+from pycsgan.operators.storage import Sensor, as_sensor
 from pycsgan.runtime.decoder import Decoder
-from pycsgan.runtime.sensor import as_images, sensing_matrix
+from pycsgan.runtime.sensor import as_images
 from pycsgan.training.export import export_program
 from pycsgan.training.isolation import borrowed_torch
-from pycsgan.training.linear import fit_linear
+from pycsgan.training.linear import LinearModel, fit_linear
 from pycsgan.training.loop import Plan, train
 from pycsgan.training.paper import PAPER_METHODS, PaperMethod, fit_paper_method
+from pycsgan.training.structured import fit_structured
 from pycsgan.training.unrolled import UnrolledRecipe
 
 _METHODS = ("unrolled", *PAPER_METHODS)
@@ -25,6 +28,8 @@ _DEFAULT_ITERATIONS = 3
 _FEWEST_IMAGES, _FEW_IMAGES = 4, 200
 # The linear estimate factors m x m matrices, and holds several float64 ones of the size of A.
 _MOST_READINGS, _MOST_MATRIX_ENTRIES = 2**13, 2**28
+# Up to here a structured operator is worth a dense Wiener gain, which knows every correlation.
+_MOST_DENSE_GAIN = 2**23
 
 
 def fit(
@@ -49,7 +54,7 @@ def fit(
 
     Args:
         images: (N, *shape) examples. Integers scale to [0, 1]; floats keep their units.
-        A: The (m, n) sensing matrix, or a stack of patterns, in any units.
+        A: The (m, n) sensing matrix, a stack of patterns or an operator, in any units.
         minutes: How long to train. Five minutes, if neither this nor `steps` is given.
         steps: How many steps to train for. Such a run repeats bit for bit.
         seed: Decides the validation split, the first weights, the batches and the noise.
@@ -84,7 +89,7 @@ def fit(
         progress=progress,
     )
     examples = checked_images(images)
-    matrix = sensing_matrix(A, examples.shape[1:], order)
+    sensor = as_sensor(A, examples.shape[1:], order)
     if len(examples) < _FEW_IMAGES:
         warnings.warn(
             f"{len(examples)} training images are few, so expect little gain over the linear "
@@ -93,13 +98,13 @@ def fit(
         )
     if method == "unrolled":
         with borrowed_torch(torch.device("cpu"), threads):
-            return _fit_unrolled(examples, matrix, plan, snr_db, iterations, batch_size)
+            return _fit_unrolled(examples, sensor, plan, snr_db, iterations, batch_size)
     if (snr_db, iterations, batch_size) != (None, None, None):
         raise ValueError(
             "snr_db, iterations and batch_size belong to method='unrolled'; "
             "the paper's recipes take their settings in a PaperMethod"
         )
-    return fit_paper_method(method, examples, matrix, plan)
+    return fit_paper_method(method, examples, _dense(sensor), plan)
 
 
 def checked_images(images: Any) -> np.ndarray:
@@ -117,7 +122,7 @@ def checked_images(images: Any) -> np.ndarray:
 
 def _fit_unrolled(
     examples: np.ndarray,
-    matrix: np.ndarray,
+    sensor: Sensor,
     plan: Plan,
     snr_db: float | None,
     iterations: int | None,
@@ -125,20 +130,16 @@ def _fit_unrolled(
 ) -> Decoder:
     iterations = _DEFAULT_ITERATIONS if iterations is None else iterations
     if batch_size is None:
-        batch_size = 64 if matrix.shape[1] <= 4096 else 16
+        batch_size = 64 if sensor.shape[1] <= 4096 else 16
     for name, count in (("iterations", iterations), ("batch_size", batch_size)):
         if not (isinstance(count, Integral) and count > 0):
             raise ValueError(f"{name} must be a positive integer, not {count!r}")
     if snr_db is not None and not -40 <= snr_db <= 100:
         raise ValueError(f"snr_db must be from -40 to 100, or None; got {snr_db}")
-    if len(matrix) > _MOST_READINGS or matrix.size > _MOST_MATRIX_ENTRIES:
-        raise ValueError(
-            f"fit takes at most {_MOST_READINGS:,} readings and {_MOST_MATRIX_ENTRIES:,} matrix "
-            f"entries; A has shape {matrix.shape}"
-        )
     held_out, training = _split(examples, plan.seed)
-    linear = fit_linear(training, held_out, torch.tensor(matrix), snr_db)
-    settings = {"A": matrix, "held-out": held_out, "snr_db": snr_db, "iterations": iterations}
+    linear = _linear_model(training, held_out, sensor, snr_db)
+    A = sensor.description if isinstance(sensor, Operator) else sensor
+    settings = {"A": A, "held-out": held_out, "snr_db": snr_db, "iterations": iterations}
     recipe, history = train(
         lambda: UnrolledRecipe(linear, held_out, _saturation(training), iterations, settings),
         training,
@@ -146,7 +147,29 @@ def _fit_unrolled(
         batch_size=batch_size,
     )
     facts = {"images": len(examples), "steps": history.steps, "seed": int(plan.seed)}
-    return Decoder.from_program(export_program(recipe, linear, facts), threads=plan.threads)
+    program = export_program(recipe, linear, sensor, facts)
+    return Decoder.from_program(program, threads=plan.threads)
+
+
+def _linear_model(
+    training: Tensor, held_out: Tensor, sensor: Sensor, snr_db: float | None
+) -> LinearModel:
+    # What is factored is A itself, or the matrix of a block if it has one.
+    factored = sensor.description.get("matrix") if isinstance(sensor, Operator) else sensor
+    if factored is not None and (
+        len(factored) > _MOST_READINGS or factored.size > _MOST_MATRIX_ENTRIES
+    ):
+        raise ValueError(
+            f"fit takes at most {_MOST_READINGS:,} readings and {_MOST_MATRIX_ENTRIES:,} matrix "
+            f"entries; A has shape {factored.shape}"
+        )
+    if isinstance(sensor, Operator) and len(sensor) * max(sensor.shape) > _MOST_DENSE_GAIN:
+        return fit_structured(training, held_out, sensor, snr_db)
+    return fit_linear(training, held_out, torch.tensor(_dense(sensor)), snr_db)
+
+
+def _dense(sensor: Sensor) -> np.ndarray:
+    return sensor.toarray() if isinstance(sensor, Operator) else sensor
 
 
 def _split(examples: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:

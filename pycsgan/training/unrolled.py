@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.models.unrolled import Projector
+from pycsgan.operators.maps import LinearMap
 from pycsgan.training.linear import LinearModel
 from pycsgan.training.precision import fast_products
 from pycsgan.training.recipe import Batch, Recipe
@@ -30,8 +31,8 @@ class Iterations(nn.Module):
 class UnrolledRecipe(Recipe):
     """Minimises the error after the last iteration, and keeps the weights that validate best."""
 
-    matrix: Tensor
-    gain: Tensor
+    matrix: Tensor | LinearMap
+    gain: Tensor | LinearMap
     offset: Tensor
     held_out: Tensor
     best_error: Tensor
@@ -49,7 +50,10 @@ class UnrolledRecipe(Recipe):
         gain, offset = linear.start
         fixed = {"matrix": linear.matrix, "gain": gain, "offset": offset, "held_out": held_out}
         for name, value in fixed.items():
-            self.register_buffer(name, value.float(), persistent=False)
+            if isinstance(value, Tensor):
+                self.register_buffer(name, value.float(), persistent=False)
+            else:
+                setattr(self, name, value)  # A map follows its operand's dtype and device.
         centre = linear.mean.mean().item()
         projector = Projector(
             held_out.shape[1:], linear.standardiser, centre, linear.deviation, bounds
@@ -60,7 +64,7 @@ class UnrolledRecipe(Recipe):
         self.register_buffer("best_error", torch.tensor(torch.inf, dtype=torch.float64))
         # Errors are in units of the images' variance, so no constant depends on the user's units.
         self.deviation = linear.deviation
-        self.noise_gain = linear.gain.square().sum(1).mean().sqrt().item() / linear.deviation
+        self.noise_gain = linear.noise_gain / linear.deviation
         # The floor is for sensors that the linear estimate inverts exactly.
         self.linear_error = max(self.held_out_errors(None).mean().item(), 1e-6)
 
@@ -105,14 +109,14 @@ class UnrolledRecipe(Recipe):
     def decode(self, model: Iterations | None, y: Tensor) -> Tensor:
         """Run the iterations from the linear estimate, which a `model` of None returns as it is."""
         shape = (len(y), *self.held_out.shape[1:])
-        x = torch.addmm(self.offset, y, self.gain.T).view(shape)
+        x = (self.offset + y @ self.gain.T).reshape(shape)
         if model is None:
             return x
         readings = model.projector.standardise(y)
         for step in model.steps:
             with fast_products(y.device) if self.training else nullcontext():
                 x = model.projector.project(x, readings)
-            x = x + (step * (y - self.measure(x)) @ self.gain.T).view(shape)
+            x = x + (step * (y - self.measure(x)) @ self.gain.T).reshape(shape)
         return model.projector.clamp(x)
 
     def held_out_readings(self, level: float) -> Tensor:
