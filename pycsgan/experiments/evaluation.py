@@ -80,10 +80,12 @@ def score_curve(workshop: Workshop, curve: Curve) -> dict[float, Scores]:
         )
         return vars(scores)
 
-    key = _digest(networks, [matrix, truth], (curve.solver, study.inner, workshop.plan.seed))
+    key = digest_of(networks, [matrix, truth], (curve.solver, study.inner, workshop.plan.seed))
     stem = workshop.folder / "scores" / slug(f"{curve.label} at {curve.percent}")
     return {
-        snr_db: Scores(**_kept(Path(f"{stem}_{snr_db:g}dB.npz"), key, partial(measure, snr_db)))
+        snr_db: Scores(
+            **kept_arrays(Path(f"{stem}_{snr_db:g}dB.npz"), key, partial(measure, snr_db))
+        )
         for snr_db in study.snrs_db
     }
 
@@ -115,7 +117,7 @@ def score_latent_descent(workshop: Workshop, setup: LatentDescent, m: int) -> np
         return {"mse": np.concatenate(errors)}
 
     path = workshop.folder / "scores" / f"latent-descent-{m}.npz"
-    return _kept(path, _digest([generator], [truth], (setup, seed)), measure)["mse"]
+    return kept_arrays(path, digest_of([generator], [truth], (setup, seed)), measure)["mse"]
 
 
 def score_baselines(workshop: Workshop) -> dict[str, float]:
@@ -150,7 +152,7 @@ def _compile(workshop: Workshop, curve: Curve, networks: Sequence[nn.Module]) ->
     return npgd.compile(generator, inverse, *problem, iterations=ITERATIONS, **outer)
 
 
-def _digest(networks: Sequence[nn.Module], arrays: Sequence[np.ndarray], settings: object) -> str:
+def digest_of(networks: Sequence[nn.Module], arrays: Sequence[np.ndarray], settings: object) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     weights = [value.numpy() for network in networks for value in network.state_dict().values()]
     for array in (*weights, *arrays):
@@ -158,7 +160,9 @@ def _digest(networks: Sequence[nn.Module], arrays: Sequence[np.ndarray], setting
     return digest.hexdigest()
 
 
-def _kept(path: Path, key: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
+def kept_arrays(
+    path: Path, key: str, compute: Callable[[], dict[str, Any]]
+) -> dict[str, np.ndarray]:
     """Return the arrays at `path` if they were made under `key`; otherwise make and keep them."""
     if path.exists():
         try:

@@ -63,9 +63,9 @@ def quick_celeba() -> Study:
     conditional = Prior(method="mcdcgan", width=16, optimizer=gan, mismatch=True)
     began = Prior(method="mcdcbegan", width=16, optimizer=gan, gamma=0.8, gain=0.05)
     models = (
-        Model("DCGAN", Prior(method="dcgan", width=16, optimizer=gan), 9000, inverse, 4000),
-        Model("mcDCGAN", conditional, 7000, inverse, 2000),
-        Model("mcDCBEGAN", began, 4000, inverse, 2000),
+        Model("DCGAN", Prior(method="dcgan", width=16, optimizer=gan), 9000, inverse, 3000),
+        Model("mcDCGAN", conditional, 7000, inverse, 1500),
+        Model("mcDCBEGAN", began, 3000, inverse, 1500),
     )
     return _celeba(models, models, (5,), (-20, -10, 0, 10, 20, math.inf), test_images=32)
 

@@ -36,7 +36,7 @@ def results_csv(workshop: Workshop, results: Results) -> str:
             len(workshop.matrix(curve.percent)),
         ]
         for snr, scores in by_snr.items():
-            values = [snr, scores.error.mean(), _standard_error(scores.error)]
+            values = [snr, scores.error.mean(), standard_error(scores.error)]
             values += [scores.residual.mean(), scores.ssim.mean(), scores.flagged.sum()]
             values += [1e3 * scores.cpu_seconds]
             writer.writerow([*setting, *(f"{value:.6g}" for value in values)])
@@ -61,25 +61,27 @@ def report(
         parts += _figure(figure, results, snrs)
     parts += [
         "## MSE of the DCGAN over that of each conditional model",
-        _table(["Curve", *snrs], _ratios(_conditioning_pairs(study), results)),
+        markdown_table(["Curve", *snrs], _ratios(_conditioning_pairs(study), results)),
         "## MSE of each other solver over that of PGD",
-        _table(["Curve", *snrs], _ratios(_solver_pairs(study), results)),
+        markdown_table(["Curve", *snrs], _ratios(_solver_pairs(study), results)),
         "## MSE by iteration, without noise",
-        _table(["Curve", *_ITERATIONS_SHOWN], _by_iteration(results)),
+        markdown_table(["Curve", *_ITERATIONS_SHOWN], _by_iteration(results)),
         "## Decoding time, and frames flagged as diverged",
-        _table(["Curve", "CPU ms an image", "Times faster than PGD", "Flagged"], _costs(results)),
+        markdown_table(
+            ["Curve", "CPU ms an image", "Times faster than PGD", "Flagged"], _costs(results)
+        ),
         "## MSE without a network or noise",
-        _table(["Estimate", "MSE"], baselines.items()),
+        markdown_table(["Estimate", "MSE"], baselines.items()),
         "## Training",
-        _table(["Network", "Steps", "Batch", "Epochs", "CPU minutes"], _training(workshop)),
+        markdown_table(["Network", "Steps", "Batch", "Epochs", "CPU minutes"], _training(workshop)),
     ]
     if latent_errors:
         header = ["m", "MSE a pixel", "Standard error", "Bora et al.", "Ratio"]
         rows = [
-            [m, errors.mean(), _standard_error(errors), BORA_MSE[m], errors.mean() / BORA_MSE[m]]
+            [m, errors.mean(), standard_error(errors), BORA_MSE[m], errors.mean() / BORA_MSE[m]]
             for m, errors in latent_errors.items()
         ]
-        parts += ["## The VAE with latent descent", _table(header, rows)]
+        parts += ["## The VAE with latent descent", markdown_table(header, rows)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -95,7 +97,7 @@ def _figure(figure: Figure, results: Results, snrs: list[str]) -> Iterator[str]:
                 ]
                 for curve in figure.curves
             ]
-            yield _table([title, *snrs], rows)
+            yield markdown_table([title, *snrs], rows)
 
 
 def _conditioning_pairs(study: Study) -> dict[Curve, tuple[Curve, Curve]]:
@@ -157,11 +159,11 @@ def _name(curve: Curve) -> str:
     return f"{curve.label}, {curve.percent}%"
 
 
-def _standard_error(values: np.ndarray) -> float:
+def standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / len(values) ** 0.5)
 
 
-def _table(header: Row, rows: Iterable[Row]) -> str:
+def markdown_table(header: Row, rows: Iterable[Row]) -> str:
     def cell(value: object) -> str:
         if isinstance(value, float):
             return np.format_float_positional(value, 3, fractional=False, trim="-")
