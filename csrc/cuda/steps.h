@@ -1,7 +1,7 @@
 // A program as the kernels see it: plain records, with buffers turned into workspace offsets.
 //
 // Frame f of a buffer starts `f * FrameLayout::size + offset` floats into the workspace, on a
-// 64-byte boundary. A workspace holds under 2^31 floats, so indices into it take 32 bits. Offsets
+// 16-byte boundary. A workspace holds under 2^31 floats, so indices into it take 32 bits. Offsets
 // into weights and into the caller's arrays take 64.
 #pragma once
 
