@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Wavelet", "compile", "with_operator"]
 
-# These are in units of the operator's scale. OneNet's rho is 0.3 for masks, whose scale is 1.
-_DEFAULT_RHO = 0.3
+# These two are in units of the operator's scale.
 _DEFAULT_WAVELET_WEIGHT = 0.01
 _MOST_RHO = 1e6
 _MOST_LEVELS = 26
@@ -66,7 +65,8 @@ def compile(
         projector: A module from images to images, a pair (G, G+) for G(G+(x)), or a `Wavelet`.
         A: One of `pycsgan.operators`, or anything that `operators.dense` takes.
         shape: One image's shape. An operator knows its own.
-        rho: The penalty, in the units of AᵀA. The default is 0.3 times `Operator.scale`.
+        rho: The penalty, in the units of AᵀA. The default is `Operator.scale` times the share
+            of a smooth image's energy that A measures. Raise it if frames diverge or are noisy.
         iterations: The most passes to make.
         tolerance: A frame stops once the mean of (x - z)^2 + (z - previous z)^2 is within the
             square of this. At 0 every frame makes every pass.
@@ -101,12 +101,12 @@ def with_operator(
     """A new decoder for the sensor `A`, with the projector and the device of an ADMM `decoder`.
 
     Nothing is trained. Arguments are those of `compile`, and default to the decoder's, except that
-    rho and a wavelet prior's weight keep their ratio to the operator's scale.
+    rho and a wavelet prior's weight keep their ratios to their defaults for the operator.
 
     Raises:
         ValueError: The decoder is not from ADMM, or its projector takes y.
     """
-    from pycsgan.solvers.admm import build_admm
+    from pycsgan.solvers.admm import build_admm, default_rho
     from pycsgan.solvers.priors import NetworkPrior
 
     if not isinstance(decoder, Decoder):
@@ -116,13 +116,18 @@ def with_operator(
         raise ValueError(
             "only an ADMM decoder can take a new operator; any other is tied to its own sensor"
         )
-    operator = _operator(A, shape if isinstance(A, Operator) else shape or decoder.shape, order)
-    scale = operator.scale
+    if shape is None and not isinstance(A, Operator):
+        shape = decoder.shape
+    operator = _operator(A, shape, order)
+    scale, usual_rho = operator.scale, default_rho(operator)
     try:
         ratio, note = scale / positive("scale", old["scale"]), old["projector"]
-        kept = _settings(
-            operator, positive("rho", old["rho"]) * ratio, old["iterations"], old["tolerance"]
-        )
+        kept_rho = usual_rho * positive("rho", old["rho"]) / positive("rho", old["default_rho"])
+        kept = {
+            "rho": kept_rho,
+            "iterations": count("iterations", old["iterations"]),
+            "tolerance": positive("tolerance", old["tolerance"], or_zero=True),
+        }
         if note["kind"] == "wavelet":
             wavelet = Wavelet(positive("weight", note["weight"]) * ratio, note["levels"])
             prior = _prior(wavelet, operator, None)
@@ -150,15 +155,17 @@ def _operator(A: Any, shape: Sequence[int] | None, order: str) -> Operator:
 
 
 def _settings(operator: Operator, rho: Any, iterations: Any, tolerance: Any) -> dict[str, Any]:
+    from pycsgan.solvers.admm import default_rho
+
     settings = {
         "iterations": count("iterations", iterations),
         "tolerance": positive("tolerance", tolerance, or_zero=True),
-        "rho": _DEFAULT_RHO * operator.scale if rho is None else positive("rho", rho),
+        "rho": default_rho(operator) if rho is None else positive("rho", rho),
     }
     if settings["rho"] > _MOST_RHO * operator.scale:
         raise ValueError(
-            f"rho={rho:g} would all but ignore the readings, since the eigenvalues of A Aᵀ are "
-            f"about {operator.scale:.3g}; leave rho out to have it follow the operator's scale"
+            f"rho={settings['rho']:g} would all but ignore the readings, since the eigenvalues "
+            f"of A Aᵀ are about {operator.scale:.3g}; leave rho out to have it follow that scale"
         )
     return settings
 

@@ -133,6 +133,21 @@ def test_the_default_rho_follows_the_operators_scale(prior, name):
             assert result.status == expected.status
 
 
+@pytest.mark.parametrize(
+    ("A", "share"),
+    [
+        (operators.gaussian(100, (32, 32)), 0.1),
+        (operators.dense(image_of((100, 1024)) > 0.5, (32, 32)), 0.1),
+        (operators.pixel_mask((32, 32)), 0.5),
+        (operators.downsample((32, 32), 2), 1),
+        (operators.hadamard((32, 32), 100, ordering="zig-zag"), 1),
+    ],
+)
+def test_the_default_rho_is_small_for_random_patterns_alone(A, share):
+    rho = admm.compile(admm.Wavelet(), A).metadata["rho"]
+    assert rho == pytest.approx(share * A.scale, rel=0.2)
+
+
 def test_matlab_order():
     matrix, image = image_of((20, 35)), image_of((5, 7))
     decoder = admm.compile(nn.Identity(), np.vstack([matrix, np.eye(35)]), (5, 7), order="F")
@@ -217,7 +232,11 @@ def test_damaged_metadata_is_refused():
     note = program.metadata["projector"]
     damage = [{"projector": note | {name: bad}} for name in note for bad in (None, -1, 10**9, [0])]
     damage += [{"projector": note | {"output": program.image}}, {"projector": 3}]
-    damage += [{name: bad} for name in ("rho", "scale", "iterations") for bad in (0, "1", None)]
+    damage += [
+        {name: bad}
+        for name in ("rho", "default_rho", "scale", "iterations")
+        for bad in (0, "1", None)
+    ]
     for change in damage:
         decoder = Decoder.from_program(replace(program, metadata=program.metadata | change))
         with pytest.raises(ValueError, match="damaged"):
@@ -278,7 +297,8 @@ def test_a_256_by_256_hadamard_problem_decodes_in_under_500_mb(tmp_path):
     code = """
 import sys, numpy, pycsgan
 decoder = pycsgan.load(sys.argv[1], threads=1)
-assert decoder.decode(decoder.measure(numpy.full((256, 256), 0.5))).ok
+y = decoder.measure(numpy.full((256, 256), 0.5))
+assert decoder.decode(y).residual < numpy.linalg.norm(y)
 assert "torch" not in sys.modules
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
 """

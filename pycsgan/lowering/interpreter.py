@@ -50,10 +50,11 @@ class Interpreter:
         disturb: Callable[[Tensor], Tensor] = lambda value: value,
     ) -> None:
         self.program, self.dtype, self.device, self.disturb = program, dtype, device, disturb
+        self._finished = _finished_buffers(program)
         self.constants = {
             index: torch.tensor(
                 values.reshape(-1),
-                dtype=dtype if values.dtype.kind == "f" else torch.int64,
+                dtype=dtype if values.dtype.kind == "f" else torch.int32,
                 device=device,
             )
             for index, values in enumerate(program.constants)
@@ -71,7 +72,8 @@ class Interpreter:
         statuses = torch.where(valid, int(Status.OK), int(Status.INVALID_INPUT))
         buffers = {program.readings: torch.where(valid[:, None], y, 0)}
         snapshots = [y.new_zeros(y.shape[0], 0)]
-        for instruction in unroll(program.instructions, loop_limit):
+        for index in _order(program.instructions, 0, len(program.instructions), loop_limit):
+            instruction = program.instructions[index]
             if instruction.op == Op.FLAG:
                 within = buffers[instruction.src] <= buffers[instruction.aux[0]]
                 statuses = _flag(statuses, ~within[:, 0], instruction.count)
@@ -79,6 +81,8 @@ class Interpreter:
                 buffers[instruction.dst] = self._execute(instruction, buffers)
             elif history:
                 snapshots.append(buffers[instruction.src])
+            for buffer in self._finished[index]:
+                del buffers[buffer]
 
         images, residuals, trail = (
             torch.where(valid[:, None], values, torch.nan)
@@ -134,16 +138,39 @@ class Interpreter:
 
 def unroll(instructions: Sequence[Instruction], loop_limit: int) -> Iterator[Instruction]:
     """The instructions other than `REPEAT`, in the order in which they run."""
-    index = 0
-    while index < len(instructions):
+    return (instructions[index] for index in _order(instructions, 0, len(instructions), loop_limit))
+
+
+def _order(instructions: Sequence[Instruction], index: int, end: int, limit: int) -> Iterator[int]:
+    while index < end:
         instruction = instructions[index]
         index += 1
         if instruction.op != Op.REPEAT:
-            yield instruction
+            yield index - 1
             continue
-        for _ in range(min(instruction.count, loop_limit)):
-            yield from unroll(instructions[index : index + instruction.length], loop_limit)
+        for _ in range(min(instruction.count, limit)):
+            yield from _order(instructions, index, index + instruction.length, limit)
         index += instruction.length
+
+
+def _finished_buffers(program: Program) -> list[list[int]]:
+    """For each instruction, buffers that can be let go after it, so that tiles do not pile up."""
+    loops = [NONE] * len(program.instructions)  # The innermost one around each instruction.
+    first: dict[int, int] = {}
+    last: dict[int, int] = {}
+    for index, step in enumerate(program.instructions):
+        if step.op == Op.REPEAT:
+            loops[index + 1 : index + 1 + step.length] = [index] * step.length
+            continue
+        links = step.epilogue.addend, step.epilogue.gate, step.epilogue.residual
+        for buffer in (step.dst, step.src, *step.aux, *links):
+            first.setdefault(buffer, index)
+            last[buffer] = index
+    finished: list[list[int]] = [[] for _ in program.instructions]
+    for buffer in last.keys() - {NONE, program.readings, program.image, program.residual}:
+        if loops[first[buffer]] == loops[last[buffer]]:
+            finished[last[buffer]].append(buffer)
+    return finished
 
 
 def _flag(statuses: Tensor, failed: Tensor, status: int) -> Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.operators import Operator
+from pycsgan.operators.grid import Grid
 from pycsgan.operators.maps import Diagonal, chain
 from pycsgan.operators.storage import as_sensor, squared_norm
 from pycsgan.runtime.program import NONE, Activation, Op, Program, Status
@@ -22,6 +23,27 @@ _MOST_UNEXPLAINED = 0.5
 # On a dark frame all that counts is what the projector makes of nothing, with this margin.
 _BLANK_MARGIN = 4
 _LARGEST_LIMIT = 1e30
+
+_SMOOTH_WAVES = 3  # On each axis.
+_LEAST_SHARE = 0.03
+
+
+def default_rho(operator: Operator) -> float:
+    """The operator's scale, times the share of a smooth image's energy that it measures.
+
+    A small rho holds z to the readings, which random patterns need. Where the sensor sees most of
+    what the projector keeps, as masks and down-sampling do, it makes trained projectors unstable.
+    """
+    grid = Grid.of(operator.image_shape)
+    rows, columns = (
+        np.cos(np.pi * np.outer(np.arange(min(_SMOOTH_WAVES, side)), np.arange(side) + 0.5) / side)
+        for side in (grid.height, grid.width)
+    )
+    waves = [np.outer(row, column)[:, :, None] for row in rows for column in columns]
+    # The constant is left out, since 0/1 patterns measure it whole however few they are.
+    probes = (np.broadcast_to(wave, grid.axes).reshape(1, -1) for wave in waves[1:] or waves)
+    shares = [np.square(operator.factors.right.apply(x)).sum() / np.square(x).sum() for x in probes]
+    return operator.scale * max(float(np.mean(shares)), _LEAST_SHARE)
 
 
 def build_admm(
@@ -89,6 +111,7 @@ def build_admm(
     metadata: dict[str, Any] = {
         "solver": "admm",
         "rho": rho,
+        "default_rho": default_rho(operator),
         "scale": operator.scale,
         "iterations": iterations,
         "tolerance": tolerance,
