@@ -13,8 +13,9 @@ from pycsgan.runtime.result import FrameWarning, Result
 
 if TYPE_CHECKING:
     from pycsgan.training.fit import fit
+    from pycsgan.training.onenet import fit_projector
 
-__all__ = ["Decoder", "FrameWarning", "Result", "Status", "fit", "load"]
+__all__ = ["Decoder", "FrameWarning", "Result", "Status", "fit", "fit_projector", "load"]
 
 _SUBMODULES = ("admm", "diagnostics", "metrics", "models", "npgd", "operators", "pgd", "torch_ops")
 
@@ -23,6 +24,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use whatever would slow a program that only decodes."""
     if name == "fit":
         return importlib.import_module("pycsgan.training.fit").fit
+    if name == "fit_projector":
+        return importlib.import_module("pycsgan.training.onenet").fit_projector
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("pycsgan")
     if name in _SUBMODULES:

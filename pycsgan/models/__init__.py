@@ -5,6 +5,7 @@ from pycsgan.models.channelwise import ChannelwiseDense
 from pycsgan.models.dcgan import ConditionalEncoder, ConditionalGenerator, Encoder, Generator
 from pycsgan.models.dense import VAE, DenseEncoder, DenseGenerator
 from pycsgan.models.layers import calibrate_conditions
+from pycsgan.models.projector import Projector
 
 __all__ = [
     "VAE",
@@ -16,5 +17,6 @@ __all__ = [
     "DenseGenerator",
     "Encoder",
     "Generator",
+    "Projector",
     "calibrate_conditions",
 ]

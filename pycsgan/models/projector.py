@@ -1,0 +1,84 @@
+"""OneNet's projector as users hold it: a module in their layout and units, and its file."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from pycsgan.models.layers import SIGNED, UNIT, PixelRange, Rescale
+from pycsgan.models.onenet import CompactNetwork, PublishedNetwork
+from pycsgan.models.unrolled import Layout
+from pycsgan.runtime.atomic import write_atomically
+
+NETWORKS: dict[str, type[CompactNetwork | PublishedNetwork]] = {
+    "compact": CompactNetwork,
+    "published": PublishedNetwork,
+}
+
+_MAGIC = b"CSGANPRJ"
+_VERSION = 1
+_TAG = _MAGIC + _VERSION.to_bytes(4, "little")
+_HEADER_BYTES = len(_TAG) + hashlib.sha256().digest_size
+
+
+class Projector(nn.Module):
+    """Maps spoiled images (B, *shape), whose clean values span `pixels`, to natural ones.
+
+    Hand it to `admm.compile` with any operator. Larger images are run on overlapping tiles.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], network: str, width: int, pixels: PixelRange = UNIT
+    ) -> None:
+        super().__init__()
+        if network not in NETWORKS:
+            raise ValueError(f"network must be one of {', '.join(NETWORKS)}, not {network!r}")
+        self.shape = tuple(map(int, shape))
+        self.layout = Layout(self.shape)
+        span = [float(value) for value in pixels]
+        self.design = {"shape": self.shape, "network": network, "width": int(width), "pixels": span}
+        self.inward, self.outward = Rescale(pixels, SIGNED), Rescale(SIGNED, pixels)
+        self.network = NETWORKS[network](self.layout.planes, width)
+
+    def forward(self, v: Tensor) -> Tensor:
+        if v.shape[1:] != self.shape:
+            raise ValueError(
+                f"this projector takes a batch of images of shape {self.shape}, "
+                f"but got shape {tuple(v.shape)}"
+            )
+        image, _ = self.network(self.inward(self.layout.to_planes(v)))
+        return self.layout.from_planes(self.outward(image))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the design and weights, with a checksum. A failed save leaves the old file."""
+        tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
+        design = bytearray(json.dumps(self.design).encode())
+        body = safetensors.torch.save(
+            {"design": torch.frombuffer(design, dtype=torch.uint8), **tensors}
+        )
+        write_atomically(Path(path), _TAG + hashlib.sha256(body).digest() + body)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Projector":
+        """Read a saved projector, on the CPU in eval mode. No code in the file is run."""
+        with Path(path).open("rb") as file:
+            header = file.read(_HEADER_BYTES)
+            if not header.startswith(_TAG):
+                raise ValueError(
+                    f"{path} is not a projector file of version {_VERSION}, as Projector.save "
+                    "writes; a decoder is read by pycsgan.load"
+                )
+            body = file.read()
+        if hashlib.sha256(body).digest() != header[len(_TAG) :]:
+            raise ValueError(f"{path} is damaged (its checksum does not match); save it again")
+        tensors = safetensors.torch.load(body)
+        # Nothing is allocated for the design, so memory is bounded by the file's size.
+        with torch.device("meta"):
+            projector = cls(**json.loads(tensors.pop("design").numpy().tobytes()))
+        projector.load_state_dict(tensors, assign=True)
+        return projector.eval()
