@@ -1,0 +1,1 @@
+"""The OneNet paper's experiments, behind ``pycsgan reproduce onenet``."""
