@@ -13,7 +13,7 @@ from pycsgan.training.loop import Plan
 from pycsgan.training.onenet import PRESETS, perturbation, train_network
 from pycsgan.training.onenet import recipes as module
 from pycsgan.training.onenet.muon import Muon, orthogonalise
-from pycsgan.training.parallel import Team
+from pycsgan.training.parallel import Team, _WholeBatchLayers
 from pycsgan.training.recipe import Batch
 
 CPU = torch.device("cpu")
@@ -90,6 +90,14 @@ def test_two_processes_perturb_as_one_would(spoil):
         torch.manual_seed(1)
         results.append(spoil(Batch(team.share(images), 0, 0.0, team)))
     torch.testing.assert_close(torch.cat(results[1:]), results[0])
+
+
+def test_batch_norm_shared_between_processes_takes_the_classifiers_bfloat16():
+    x, plain, shared = torch.randn(4, 3, 5, 5).bfloat16(), *(torch.nn.BatchNorm2d(3) for _ in "ab")
+    with _WholeBatchLayers(Team(CPU)):
+        result = shared(x)
+    torch.testing.assert_close(result, plain(x))
+    torch.testing.assert_close(shared.state_dict(), plain.state_dict())
 
 
 @pytest.mark.parametrize("shape", [(8, 40), (40, 8)])

@@ -134,6 +134,8 @@ class _WholeBatchLayers(TorchFunctionMode):
         momentum: float,
         eps: float,
     ) -> Tensor:
+        # Under autocast the input is bfloat16, but the statistics must stay as exact as torch's.
+        dtype, x = x.dtype, x.to(torch.promote_types(x.dtype, torch.float32))
         axes = [0, *range(2, x.ndim)]
         mean = self._team.mean(x.mean(axes, keepdim=True))
         variance = self._team.mean((x - mean).square().mean(axes, keepdim=True))
@@ -144,4 +146,4 @@ class _WholeBatchLayers(TorchFunctionMode):
         x = (x - mean) * torch.rsqrt(variance + eps)
         if weight is not None:
             x = x * weight.view(mean.shape)
-        return x if bias is None else x + bias.view(mean.shape)
+        return (x if bias is None else x + bias.view(mean.shape)).to(dtype)
