@@ -10,7 +10,7 @@ from pycsgan.training.recipe import Batch
 
 NOISE_FLOOR = 0.06
 """The least noise on any pixel under `broad`. A projector that has met clean pixels learns to keep
-or sharpen them, and ADMM then drifts away from its best image instead of settling on it."""
+or sharpen them, and compressive sensing then drifts away from its best image."""
 
 _MOST_HOLES = 12
 _HOLE_SIDES = 0.05, 0.45  # Shares of the image's side.
