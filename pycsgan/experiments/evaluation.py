@@ -5,7 +5,7 @@ import io
 import time
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,16 @@ from pycsgan.experiments.study import INNER_LR, ITERATIONS, STEP, Curve, LatentD
 from pycsgan.experiments.workshop import Workshop, gaussian_matrix, slug
 from pycsgan.runtime.atomic import write_atomically
 from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.result import Result
 from pycsgan.training.linear import fit_linear
 
 SHOWN_IMAGES = 10
 BORA_MSE = {25: 0.0230, 50: 0.0114, 100: 0.0089}
 """Per-pixel error by m, from Fig. 1a of Bora, Jalal, Price and Dimakis (2017)."""
 
+# A PGD decoder starts every frame from one latent, and an unlucky one raises an unconditional
+# model's error by half. So each small batch gets a start of its own.
+_BATCH = 8
 _BASELINE_IMAGES = 10_000
 _IMAGES_PER_MATRIX = 100  # Bora et al. draw a new matrix for each batch.
 
@@ -42,7 +46,7 @@ class Scores:
     error_by_iteration: np.ndarray
     """The mean of `error` at the start and after each iteration."""
     cpu_seconds: np.ndarray
-    """Process CPU time for each image, in a batch of all of them."""
+    """Process CPU time for each image, in batches of eight."""
     shown: np.ndarray
 
 
@@ -61,10 +65,14 @@ def score_curve(workshop: Workshop, curve: Curve) -> dict[float, Scores]:
     def measure(snr_db: float) -> dict[str, Any]:
         clean = truth.reshape(len(truth), -1) @ matrix.T
         y = metrics.add_noise(clean, snr_db, seed=workshop.plan.seed)
-        decode = decoder().decode
+        batches = np.split(y, range(_BATCH, len(y), _BATCH))
+        decoders = [decoder(i if curve.solver == Solver.PGD else 0) for i in range(len(batches))]
         started = time.process_time()
-        result = decode(y, history=True)
+        parts = [d.decode(batch, history=True) for d, batch in zip(decoders, batches, strict=True)]
         seconds = time.process_time() - started
+        result = Result(
+            *(np.concatenate(field) for field in zip(*map(astuple, parts), strict=True))
+        )
         low, high = study.pixels
         # SSIM's luminance term needs black to be zero.
         truth_unit, image_unit = ((x - low) / (high - low) for x in (truth, result.image))
@@ -80,7 +88,9 @@ def score_curve(workshop: Workshop, curve: Curve) -> dict[float, Scores]:
         )
         return vars(scores)
 
-    key = digest_of(networks, [matrix, truth], (curve.solver, study.inner, workshop.plan.seed))
+    key = digest_of(
+        networks, [matrix, truth], (curve.solver, study.inner, workshop.plan.seed, _BATCH)
+    )
     stem = workshop.folder / "scores" / slug(f"{curve.label} at {curve.percent}")
     return {
         snr_db: Scores(
@@ -135,12 +145,14 @@ def score_baselines(workshop: Workshop) -> dict[str, float]:
     return {name: float(metrics.squared_error(truth, x).mean()) for name, x in estimates.items()}
 
 
-def _compile(workshop: Workshop, curve: Curve, networks: Sequence[nn.Module]) -> Decoder:
+def _compile(
+    workshop: Workshop, curve: Curve, networks: Sequence[nn.Module], batch: int
+) -> Decoder:
     problem = workshop.matrix(curve.percent), workshop.task.shape
     outer: dict[str, Any] = {"step": STEP, **workshop.placement}
     inner: dict[str, Any] = {"inner": workshop.study.inner, "lr": INNER_LR, **outer}
     if curve.solver == Solver.PGD:
-        latent, seed = curve.model.prior.latent, workshop.plan.seed
+        latent, seed = curve.model.prior.latent, workshop.plan.seed + batch
         return pgd.compile(
             networks[0], *problem, latent=latent, iterations=ITERATIONS, seed=seed, **inner
         )
