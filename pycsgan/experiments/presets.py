@@ -27,8 +27,8 @@ def quick_mnist() -> Study:
     return _mnist(
         mlpgan=model("MLPGAN", 12_000, 10_000),
         dcgan=model("DCGAN", 14_000, 8000),
-        mcdcgan=model("mcDCGAN", 12_000, 5000),
-        began=model("mcDCBEGAN", 7000, 4000),
+        mcdcgan=model("mcDCGAN", 9000, 4000),
+        began=model("mcDCBEGAN", 5000, 3000),
         vae=model("VAE", 24_000, 5000),
         snrs_db=(-20, -10, -5, 0, 5, 10, 20, math.inf),
     )
@@ -63,11 +63,11 @@ def quick_celeba() -> Study:
     conditional = Prior(method="mcdcgan", width=16, optimizer=gan, mismatch=True)
     began = Prior(method="mcdcbegan", width=16, optimizer=gan, gamma=0.8, gain=0.05)
     models = (
-        Model("DCGAN", Prior(method="dcgan", width=16, optimizer=gan), 9000, inverse, 3000),
-        Model("mcDCGAN", conditional, 7000, inverse, 1500),
-        Model("mcDCBEGAN", began, 3000, inverse, 1500),
+        Model("DCGAN", Prior(method="dcgan", width=16, optimizer=gan), 6000, inverse, 2000),
+        Model("mcDCGAN", conditional, 5000, inverse, 1500),
+        Model("mcDCBEGAN", began, 2500, inverse, 1500),
     )
-    return _celeba(models, models, (5,), (-20, -10, 0, 10, 20, math.inf), test_images=32)
+    return _celeba(models, models, (5,), (-20, -10, 0, 20, math.inf), test_images=32)
 
 
 def paper_celeba(training_images: int) -> Study:
