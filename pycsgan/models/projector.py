@@ -1,29 +1,22 @@
 """OneNet's projector as users hold it: a module in their layout and units, and its file."""
 
-import hashlib
-import json
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from pycsgan.models.layers import SIGNED, UNIT, PixelRange, Rescale
 from pycsgan.models.onenet import CompactNetwork, PublishedNetwork
+from pycsgan.models.tensor_file import TensorFormat
 from pycsgan.models.unrolled import Layout
-from pycsgan.runtime.atomic import write_atomically
 
 NETWORKS: dict[str, type[CompactNetwork | PublishedNetwork]] = {
     "compact": CompactNetwork,
     "published": PublishedNetwork,
 }
 
-_MAGIC = b"CSGANPRJ"
-_VERSION = 1
-_TAG = _MAGIC + _VERSION.to_bytes(4, "little")
-_HEADER_BYTES = len(_TAG) + hashlib.sha256().digest_size
+_FORMAT = TensorFormat("projector file", b"CSGANPRJ", version=1, record_key="design")
 
 
 class Projector(nn.Module):
@@ -56,29 +49,14 @@ class Projector(nn.Module):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the design and weights, with a checksum. A failed save leaves the old file."""
-        tensors = {name: value.cpu().contiguous() for name, value in self.state_dict().items()}
-        design = bytearray(json.dumps(self.design).encode())
-        body = safetensors.torch.save(
-            {"design": torch.frombuffer(design, dtype=torch.uint8), **tensors}
-        )
-        write_atomically(Path(path), _TAG + hashlib.sha256(body).digest() + body)
+        _FORMAT.write(path, self.design, self.state_dict())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Projector":
         """Read a saved projector, on the CPU in eval mode. No code in the file is run."""
-        with Path(path).open("rb") as file:
-            header = file.read(_HEADER_BYTES)
-            if not header.startswith(_TAG):
-                raise ValueError(
-                    f"{path} is not a projector file of version {_VERSION}, as Projector.save "
-                    "writes; a decoder is read by pycsgan.load"
-                )
-            body = file.read()
-        if hashlib.sha256(body).digest() != header[len(_TAG) :]:
-            raise ValueError(f"{path} is damaged (its checksum does not match); save it again")
-        tensors = safetensors.torch.load(body)
+        design, tensors = _FORMAT.read(path)
         # Nothing is allocated for the design, so memory is bounded by the file's size.
         with torch.device("meta"):
-            projector = cls(**json.loads(tensors.pop("design").numpy().tobytes()))
+            projector = cls(**design)
         projector.load_state_dict(tensors, assign=True)
         return projector.eval()

@@ -1,4 +1,4 @@
-"""Checkpoint files: a tag, a SHA-256 digest, then safetensors. Loading one runs no code."""
+"""Checkpoints: a run's weights, optimisers and history, and the settings that identify it."""
 
 import hashlib
 import json
@@ -7,17 +7,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
-from pycsgan.runtime.atomic import write_atomically
+from pycsgan.models.tensor_file import TensorFormat
 from pycsgan.training.recipe import Recipe
 
-_MAGIC = b"CSGANCKP"
-_VERSION = 1
-_TAG = _MAGIC + _VERSION.to_bytes(4, "little")
-_HEADER_BYTES = len(_TAG) + hashlib.sha256().digest_size
+_FORMAT = TensorFormat("pycsgan checkpoint", b"CSGANCKP", version=1, record_key="record")
 
 
 @dataclass
@@ -47,18 +43,11 @@ class Checkpoint:
         for name, optimizer in recipe.optimizers.items():
             for index, state in optimizer.state_dict()["state"].items():
                 tensors |= {f"optimizer/{name}/{index}/{key}": v for key, v in state.items()}
-        record = json.dumps({"settings": self._settings, "history": asdict(history)})
-        tensors["record"] = torch.frombuffer(bytearray(record.encode()), dtype=torch.uint8)
-        # Copies, because safetensors refuses strided tensors and ones that share storage.
-        body = safetensors.torch.save(
-            {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
-        )
-        write_atomically(self.path, _TAG + hashlib.sha256(body).digest() + body)
+        _FORMAT.write(self.path, {"settings": self._settings, "history": asdict(history)}, tensors)
 
     def restore(self, recipe: Recipe) -> History:
         """Load the file into `recipe`. Raises ValueError if it is damaged or another run's."""
-        tensors = self._read()
-        record = json.loads(tensors["record"].numpy().tobytes())
+        record, tensors = _FORMAT.read(self.path)
         self._require_same_run(record["settings"])
         recipe.load_state_dict(_under("recipe/", tensors))
         for name, optimizer in recipe.optimizers.items():
@@ -66,25 +55,6 @@ class Checkpoint:
         history = History(**record["history"])
         history.validation = {int(step): error for step, error in history.validation.items()}
         return history
-
-    def _read(self) -> dict[str, Tensor]:
-        with self.path.open("rb") as file:
-            header = file.read(_HEADER_BYTES)
-            if not header.startswith(_MAGIC):
-                raise ValueError(f"{self.path} is not a pycsgan checkpoint; name another file")
-            body = file.read()
-        if hashlib.sha256(body).digest() != header[len(_TAG) :]:
-            raise ValueError(
-                f"checkpoint {self.path} is damaged (its checksum does not match); "
-                "restore it from a copy, or delete it to start again"
-            )
-        if not header.startswith(_TAG):
-            version = int.from_bytes(header[len(_MAGIC) : len(_TAG)], "little")
-            raise ValueError(
-                f"checkpoint {self.path} has format version {version}, but this pycsgan reads "
-                f"version {_VERSION}; resume it with the release that wrote it"
-            )
-        return safetensors.torch.load(body)
 
     def _require_same_run(self, saved: Mapping[str, object]) -> None:
         differences = [
