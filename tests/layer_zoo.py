@@ -189,6 +189,7 @@ ZOO = {
     "clamp": calling(lambda h: h.clamp(-0.5, 0.7)),
     "clamp-one-side": calling(lambda h: torch.clamp(h, min=-0.3).clamp_max(0.4)),
     "clamp-wide": calling(lambda h: torch.clip(40 * h, -20, 1e9) / 40),
+    "clamp-from-zero": calling(lambda h: h.clamp(0, torch.finfo(torch.float32).max)),
     "arithmetic": calling(lambda h: 2 - torch.div(-h, 3).tanh() * ramp(9) + ramp(1, 9)),
     "arithmetic-alpha": calling(lambda h: torch.sub(ramp(9), h.add(h.tanh(), alpha=2), alpha=3)),
     "constant-image": on_image(lambda h: ramp(5, 6) * h + ramp(3, 1, 6)),
@@ -224,10 +225,17 @@ ZOO = {
     "permute": on_image(lambda h: h.permute(0, 2, 3, 1).transpose(1, 2).reshape(-1, 90)),
     "squeeze": on_image(lambda h: torch.flatten(h[:, 1:2].squeeze(1).unsqueeze(3), 1)),
     "slices": on_image(lambda h: torch.stack(h.chunk(3, 1), -1)[:, 0, 1:, ::2].flip(2)),
+    "reordered": on_image(
+        lambda h: torch.hstack(h.roll(1, 2).index_select(1, torch.tensor([2, 0])).unbind(3))
+    ),
     "pixel-shuffle": ((1, 3, 2), chain(conv(1, 8, 1), nn.Tanh, lambda: nn.PixelShuffle(2))),
     "shape-logic": ((12,), function(shape_logic, conv(3, 2, 3, 1, 1))),
     "joined-with-y": ((3,), function(lambda x, y, a: a(torch.cat([x, y], 1)), linear(9, 5))),
     "joined-output": ((3,), function(lambda x, y: torch.cat([y, x.tanh(), x, x], 1))),
+    "joined-one-hot": (
+        (3,),
+        function(lambda x, y: torch.cat([x, F.one_hot(torch.full([len(x)], 2), 4)], 1).tanh()),
+    ),
     "joined-rows": on_image(lambda h: F.avg_pool2d(torch.cat([h, -h], 2), 3)),
     "tiled-y": ((2, 4, 5), function(tiled, conv(8, 3, 3, 1, 1))),
     "tiled-y-pointwise": ((2, 4, 5), function(tiled, conv(8, 3, 1))),

@@ -13,6 +13,7 @@ from torch import nn
 
 from pycsgan import Decoder, models
 from pycsgan.lowering.backward import differentiable, pull_back
+from pycsgan.lowering.bounds import magnitude_bound
 from pycsgan.lowering.graph import leaf, topological
 from pycsgan.lowering.network import lower
 from pycsgan.lowering.simplify import simplify
@@ -58,6 +59,13 @@ def test_native_gradients_match_autograd(name, device):
     (expected,) = torch.autograd.grad(error.square().sum(), x)
     decoder = Decoder.from_program(gradient_program(name), device=device, threads=1)
     assert_close(decoder(torch.cat([y, x.detach().flatten(1)], 1).numpy()), expected)
+
+
+def test_the_bound_on_a_saturating_network_is_tight():
+    gains, shifts = torch.tensor([-2.0, 0.5]), torch.tensor([1.0, -3.0])
+    module = Function(lambda x, y: x.tanh() * gains + shifts + y[:, :2].sigmoid())
+    assert magnitude_bound(lower(module, (2,), READINGS).output).tolist() == [4, 4.5]
+    assert magnitude_bound(lower(nn.ELU(), (2,), READINGS).output).min() > 1e40
 
 
 def outline(*outputs):
@@ -193,7 +201,7 @@ def test_only_a_second_argument_that_could_be_y_is_given_it():
             return -x if negate else x
 
     ones = np.ones((1, READINGS))
-    for module, expected in ((Optional(), 3), (Switch(), 1)):
+    for module, expected in ((Optional(), 3), (nn.DataParallel(Optional()), 3), (Switch(), 1)):
         assert (lower(module, (READINGS,), READINGS).evaluate(ones, 2 * ones) == expected).all()
 
 

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from layer_zoo import READINGS, Function
 
 from pycsgan.lowering.backward import differentiable, pull_back
+from pycsgan.lowering.bounds import magnitude_bound
 from pycsgan.lowering.emit import interpreter_of
 from pycsgan.lowering.graph import leaf
 from pycsgan.lowering.network import lower
@@ -80,6 +81,7 @@ def test_values_and_gradients_match_torch(seed):
     (gradient,) = torch.autograd.grad((output * weights).sum(), x)
 
     network = lower(Function(lambda x, y: random_forward(seed, x, y)), shape, READINGS)
+    assert (output.detach().abs().numpy() <= magnitude_bound(network.output) + 1e-9).all()
     image, cotangent = differentiable(network.output), leaf(network.output.size)
     nodes = simplify([image, pull_back(image, cotangent, network.input)])
     frames = torch.cat([x.detach().flatten(1), y, weights], 1)

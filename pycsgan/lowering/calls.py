@@ -59,16 +59,19 @@ def map_arguments(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def rearrange(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], joins: bool = False
 ) -> list[View]:
-    """Runs a function that only moves elements about, or adds zeros, on the views' codes."""
+    """Runs a function that only moves elements about, or adds zeros, on the views' codes.
+
+    Constant integers are indices, unless the function `joins` tensors.
+    """
     # Code 0 is the one element of the first part. Each frame's codes get a fraction of their own.
     parts = [constant(np.zeros(1))]
     fractions = np.arange(BATCH) / BATCH
 
     def encode(value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-            frame = _one_frame(value)
+        if isinstance(value, np.ndarray) and (joins or value.dtype.kind == "f"):
+            frame = _one_frame(value).astype(np.float64)
             value = View.of(constant(frame), frame.shape)
         if isinstance(value, View):
             return torch.from_numpy(np.add.outer(fractions, value.codes_among(parts)).copy())

@@ -17,6 +17,8 @@ LINKS = ("addend", "residual", "gate", "src")
 # Clipping by way of [0, 1] rounds to the spacing of floats at the bounds, so wider bounds, which
 # may be far from the values, are met by subtracting the excess instead.
 _WIDEST_RESCALED_CLAMP = 16
+# From zero nothing is lost in rounding, until dividing by the other bound makes values denormal.
+_WIDEST_CLAMP_FROM_ZERO = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,7 +128,7 @@ def clamp(src: Node, low: float, high: float) -> Node:
     """`src` clipped to [low, high]. Either bound may be infinite."""
     if low >= high:
         return affine(src, 0, high)
-    if np.isfinite(high - low) and (low == 0 or max(-low, high) <= _WIDEST_RESCALED_CLAMP):
+    if max(-low, high) <= (_WIDEST_CLAMP_FROM_ZERO if low == 0 else _WIDEST_RESCALED_CLAMP):
         unit = affine(src, 1 / (high - low), -low / (high - low))
         return affine(activate(unit, Activation.UNIT_CLAMP), high - low, low)
     for sign, bound in ((1, low), (-1, high)):

@@ -166,10 +166,12 @@ def _plain(activation: Activation) -> Callable[..., View]:
     return lambda call, input, inplace=False: _activate(input, activation)
 
 
+JOINS = ("cat", "concat", "concatenate", "stack", "hstack")
 REARRANGEMENTS = """
     view view_as reshape reshape_as flatten unflatten squeeze unsqueeze permute transpose swapaxes
-    movedim mT expand expand_as broadcast_to repeat tile repeat_interleave cat concat concatenate
-    stack getitem narrow chunk split flip pixel_shuffle pixel_unshuffle contiguous clone detach
+    swapdims movedim moveaxis mT expand expand_as broadcast_to repeat tile repeat_interleave
+    getitem select index_select narrow chunk split unbind flip roll pixel_shuffle pixel_unshuffle
+    contiguous clone detach
 """
 ARITHMETIC: dict[str, Callable[..., View]] = {
     "sub": subtract,
@@ -217,8 +219,8 @@ _SYNONYMS = {
 
 def lower_call(name: str, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[View]:
     """A view for each tensor that the call returned."""
-    if name in REARRANGEMENTS.split():
-        return rearrange(call.function, args, kwargs)
+    if name in (*JOINS, *REARRANGEMENTS.split()):
+        return rearrange(call.function, args, kwargs, joins=name in JOINS)
     name = _SYNONYMS.get(name, name)
     handler = ARITHMETIC.get(name) or LAYERS.get(name)
     if handler is None:

@@ -57,12 +57,17 @@ def call_module(module: nn.Module, input: Any, y: Tensor) -> Any:
 
 
 def check_module(module: Any, name: str) -> nn.Module:
-    """`module`, or the one that `torch.compile` wrapped in it."""
+    """`module`, less any wrapper from `torch.compile` or data parallelism.
+
+    A wrapper's forward takes any arguments, which hides whether the module wants y.
+    """
     if not isinstance(module, nn.Module):
         raise TypeError(f"{name} must be a torch.nn.Module; got {type(module).__name__}")
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
         raise TypeError(f"{name} holds TorchScript, which hides its layers; pass the plain module")
-    return getattr(module, "_orig_mod", module)
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return check_module(module.module, name)
+    return check_module(module._orig_mod, name) if hasattr(module, "_orig_mod") else module
 
 
 def lower(module: nn.Module, shape: Sequence[int], readings: int, name: str = "module") -> Network:
