@@ -51,8 +51,8 @@ def compile(
     from pycsgan.solvers import arguments
     from pycsgan.solvers.npgd import Projector, build_npgd
 
-    settings = arguments.outer_loop(iterations, step, start)
     matrix, shape = arguments.sensor(A, shape, order)
+    settings = arguments.outer_loop(matrix, iterations, step, start)
     program = build_npgd(
         Projector(generator, inverse),
         matrix,

@@ -57,11 +57,13 @@ def compile(
     from pycsgan.solvers.descent import Descent
     from pycsgan.solvers.pgd import build_pgd, starting_latents
 
-    settings = arguments.outer_loop(iterations, step, start)
+    matrix, shape = arguments.sensor(A, shape, order)
+    settings = arguments.outer_loop(matrix, iterations, step, start)
     descent = Descent.checked("inner", inner, lr, optimizer, penalty)
     program = build_pgd(
         generator,
-        *arguments.sensor(A, shape, order),
+        matrix,
+        shape,
         starting_latents(latent, 1, seed, z0)[0],
         descent,
         **settings,
@@ -150,13 +152,15 @@ def compile_hybrid(
     from pycsgan.solvers.descent import Descent
     from pycsgan.solvers.pgd import build_hybrid
 
-    settings = arguments.outer_loop(iterations, step, start)
+    matrix, shape = arguments.sensor(A, shape, order)
+    settings = arguments.outer_loop(matrix, iterations, step, start)
     settings["refinements"] = arguments.count("refinements", refinements)
     descent = Descent.checked("inner", inner, lr, optimizer, penalty)
     program = build_hybrid(
         generator,
         inverse,
-        *arguments.sensor(A, shape, order),
+        matrix,
+        shape,
         descent,
         **settings,
         metadata={"solver": "hybrid", "order": order, **settings, "descent": vars(descent)},

@@ -77,6 +77,27 @@ def test_untrained_networks_are_not_flagged(iterations):
     assert decoder.decode(y).ok.all()
 
 
+@pytest.mark.parametrize("solver", ["npgd", "pgd", "latent", "hybrid"])
+def test_readings_far_beyond_a_bounded_generator_are_unusual(solver):
+    generator, inverse, y = subspace(0.0, bounded=True)
+    problem, search = (A, (144,)), {"iterations": 2, "lr": 0.1}
+    decoder = {
+        "npgd": lambda: npgd.compile(generator, inverse, *problem),
+        "pgd": lambda: pgd.compile(generator, *problem, latent=4, inner=5, **search),
+        "latent": lambda: pgd.compile_latent(generator, *problem, latent=4, **search),
+        "hybrid": lambda: pgd.compile_hybrid(generator, inverse, *problem, inner=5, **search),
+    }[solver]()
+    brightest = 0.6 * A @ np.sign(np.linalg.svd(A)[2][0])
+    assert Status.UNUSUAL not in decoder.decode(np.vstack([y, brightest, 0 * y])).status
+    assert (decoder.decode(np.vstack([1000 * y, 3 * y + 100])).status == Status.UNUSUAL).all()
+
+
+def test_a_step_too_short_for_the_matrix_names_a_better_one():
+    with pytest.warns(UserWarning, match=r"hardly move .* at least 1e\+06") as caught:
+        npgd.compile(nn.Tanh(), nn.Identity(), 1e-3 * BASIS.T, (144,))
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_a_step_that_overflows_at_once_is_refused():
     with pytest.raises(ValueError, match="smaller step"):
         npgd.compile(nn.Identity(), nn.Identity(), A, (144,), step=1e20)
@@ -88,6 +109,7 @@ def replays_everywhere(program):
         assert np.isfinite(decoder.decode(np.zeros(decoder.readings)).image).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*hardly move")
 @pytest.mark.parametrize("seed", range(6))
 def test_adam_through_relu_gates_replays_on_every_instruction_set(seed):
     random = np.random.default_rng(seed)
@@ -106,7 +128,7 @@ def test_a_chaotic_network_gets_the_tolerance_that_it_needs():
         generator, inverse = (nn.Sequential(layer, nn.Tanh()) for layer in layers)
         return npgd.compile(generator, inverse, A, (144,), step=0.05).program
 
-    calm, chaotic = compiled(1), compiled(8)
+    calm, chaotic = compiled(1), compiled(10)
     assert calm.test_tolerance == pytest.approx(1e-3)
     assert chaotic.test_tolerance > 5e-3
     replays_everywhere(chaotic)

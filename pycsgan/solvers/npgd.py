@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from torch import Tensor, nn
 
 from pycsgan.lowering import graph
@@ -12,7 +11,7 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.lowering.network import call_module, check_module
 from pycsgan.operators.storage import Sensor
-from pycsgan.runtime.program import Op, Program, Status
+from pycsgan.runtime.program import Op, Program
 from pycsgan.solvers.divergence import checked_residual, drifting_blanks
 from pycsgan.solvers.iteration import (
     Linear,
@@ -21,8 +20,8 @@ from pycsgan.solvers.iteration import (
     iterate,
     lower_to_images,
     network_projection,
-    readings,
 )
+from pycsgan.solvers.unusual import Usual, flag_above, flag_unusual_readings
 
 
 class Projector(nn.Module):
@@ -47,7 +46,7 @@ def build_npgd(
     preconditioner: Linear | None = None,
     last_step: float = 0.0,
     clamp: tuple[float | None, float | None] = (None, None),
-    unusual: tuple[Linear, np.ndarray, float] | None = None,
+    unusual: Usual | None = None,
     residual_limit: float | None = None,
     metadata: dict[str, Any] | None = None,
 ) -> Program:
@@ -70,9 +69,7 @@ def build_npgd(
         for module in dict.fromkeys(modules)
     }
     projections = {module: network_projection(builder, networks[module]) for module in networks}
-    if unusual is not None:
-        whitened = graph.affine(graph.dense(readings(builder), unusual[0]), shift=unusual[1])
-        _flag_unusual(builder, emit(builder, graph.sum_squares(whitened))[0].buffer, unusual[2])
+    flag_unusual_readings(builder, networks[modules[-1]], unusual)
 
     stages = [
         (float(step), projections[module]) for step, module in zip(steps, modules, strict=True)
@@ -88,10 +85,5 @@ def build_npgd(
     blanks = drifting_blanks(networks[modules[-1]], len(steps))
     residual = checked_residual(builder, image, earlier, blanks, float(residual_limit or 0))
     if residual_limit is not None:
-        _flag_unusual(builder, residual, math.sqrt(residual_limit))
+        flag_above(builder, residual, math.sqrt(residual_limit))
     return builder.finish(image, residual, metadata)
-
-
-def _flag_unusual(builder: ProgramBuilder, value: int, limit: float) -> None:
-    bound = builder.compute(Op.MAP, 1, bias=[float(limit)])
-    builder.write(Op.FLAG, src=value, aux=[bound], count=Status.UNUSUAL)

@@ -27,6 +27,7 @@ from pycsgan.solvers.iteration import (
     readings,
 )
 from pycsgan.solvers.npgd import Projector
+from pycsgan.solvers.unusual import Usual, flag_unusual_readings
 
 _NO_LOSS_YET = float(np.finfo(np.float32).max)
 
@@ -58,6 +59,7 @@ def build_pgd(
 ) -> Program:
     builder = ProgramBuilder(matrix, shape)
     network = lower_to_images(builder, generator, z0.shape, "generator")
+    flag_unusual_readings(builder, network)
     z = graph.leaf(z0.size, builder.write(Op.MAP, builder.buffer(z0.size), bias=z0))
     stages = [(step, _latent_projection(builder, network, z, descent))] * iterations
     image, earlier = iterate(builder, stages, start)
@@ -76,11 +78,13 @@ def build_hybrid(
     step: float,
     start: str,
     metadata: dict[str, Any],
+    unusual: Usual | None = None,
 ) -> Program:
     builder = ProgramBuilder(matrix, shape)
     projector = lower_to_images(builder, Projector(generator, inverse), shape, "projector")
     encoder = lower(inverse, shape, len(builder.matrix), "inverse")
     network = lower_to_images(builder, generator, encoder.output_shape, "generator")
+    flag_unusual_readings(builder, network, unusual)
     z = graph.leaf(network.input.size, builder.buffer(network.input.size))
     search = _latent_projection(builder, network, z, descent)
 
@@ -105,6 +109,7 @@ def build_latent_descent(
 ) -> Program:
     builder = ProgramBuilder(matrix, shape)
     network = lower_to_images(builder, generator, starts.shape[1:], "generator")
+    flag_unusual_readings(builder, network)
     size, y = math.prod(starts.shape[1:]), readings(builder)
     z = graph.leaf(size, builder.buffer(size))
     image = differentiable(network(z, y))
