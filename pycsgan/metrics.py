@@ -37,7 +37,7 @@ def squared_error(truth: Any, estimate: Any) -> np.ndarray:
 def psnr(truth: Any, estimate: Any, *, peak: float) -> np.ndarray:
     """Each image's PSNR in dB. `peak` is the range of the scaled pixels: 1 for integer images."""
     truth, estimate = _pair(truth, estimate)
-    _check_peak(peak, truth)
+    _check_peak(peak, truth, estimate)
     with np.errstate(divide="ignore"):
         return 10 * np.log10(peak**2 / mse(truth, estimate))
 
@@ -49,10 +49,15 @@ def ssim(truth: Any, estimate: Any, *, peak: float, channel_axis: int | None = N
     `channel_axis` counts the batch axis. By default, any axis of at most 4 holds channels.
     """
     truth, estimate = _pair(truth, estimate)
-    _check_peak(peak, truth)
+    _check_peak(peak, truth, estimate)
     axes = [axis for axis in range(1, truth.ndim) if truth.shape[axis] > _MOST_CHANNELS]
     if channel_axis is not None:
-        axes = [axis for axis in axes if axis != range(truth.ndim)[channel_axis]]
+        if not 0 < abs(channel_axis) < truth.ndim:
+            raise ValueError(
+                f"channel_axis counts the batch as axis 0, so for shape {truth.shape} it must be "
+                f"from 1 to {truth.ndim - 1}; got {channel_axis}"
+            )
+        axes = [axis for axis in axes if axis != channel_axis % truth.ndim]
     if not axes or min(truth.shape[axis] for axis in axes) < _SSIM_WINDOW:
         raise ValueError(
             f"SSIM needs images at least {_SSIM_WINDOW} pixels on each side; got {truth.shape[1:]}"
@@ -89,12 +94,14 @@ def residual(A: Any, estimate: Any, y: Any, *, order: str = "C") -> np.ndarray:
 def add_noise(y: Any, snr_db: float, *, seed: int | np.random.Generator | None = None) -> Any:
     """Add white Gaussian noise to each frame, so that ‖y‖² / E‖noise‖² is `snr_db` decibels.
 
-    Frames lie along the last axis. A tensor gives a tensor on its device; integers give floats.
+    Frames lie along the last axis, except that a column (m, 1) is one frame, as for a decoder.
+    A tensor gives a tensor on its device; integers give floats.
     """
     clean = as_real_array(y, "y")
     if clean.ndim == 0 or not snr_db > -math.inf:
         raise ValueError(f"need frames of readings and an SNR in dB; got {clean.shape}, {snr_db}")
-    power = np.square(clean, dtype=np.float64).mean(axis=-1, keepdims=True)
+    axis = 0 if clean.shape[1:] == (1,) else -1
+    power = np.square(clean, dtype=np.float64).mean(axis=axis, keepdims=True)
     noise = np.random.default_rng(seed).standard_normal(clean.shape)
     noisy = clean + noise * np.sqrt(power) * 10 ** (-snr_db / 20)
     noisy = noisy.astype(np.result_type(clean.dtype, np.float32))
@@ -118,11 +125,12 @@ def _pair(truth: Any, estimate: Any) -> tuple[np.ndarray, np.ndarray]:
     return truth, estimate
 
 
-def _check_peak(peak: float, truth: np.ndarray) -> None:
+def _check_peak(peak: float, *batches: np.ndarray) -> None:
     if not 0 < peak < math.inf:
         raise ValueError(f"peak must be positive and finite; got {peak}")
-    if truth.dtype.kind in "iu" and peak > 2:
-        raise ValueError(f"{truth.dtype} images are scaled to [0, 1], so pass peak=1, not {peak}")
+    for dtype in (batch.dtype for batch in batches):
+        if dtype.kind in "iu" and peak > 2:
+            raise ValueError(f"{dtype} images are scaled to [0, 1], so pass peak=1, not {peak}")
 
 
 def _image_means(values: np.ndarray) -> np.ndarray:

@@ -82,6 +82,12 @@ def test_each_frame_gets_the_stated_snr(snr_db):
     assert measured == pytest.approx([snr_db] * 2, abs=0.1)
 
 
+def test_a_column_gets_the_noise_of_one_frame():
+    y = np.arange(5.0)
+    column = metrics.add_noise(y[:, None], 10, seed=1)
+    np.testing.assert_array_equal(column[:, 0], metrics.add_noise(y, 10, seed=1))
+
+
 def test_noise_repeats_and_keeps_the_kind_of_array():
     counts = np.uint16([60_000, 1, 2])
     noisy = metrics.add_noise(torch.tensor(counts.astype(np.float32)), 10, seed=3)
@@ -97,6 +103,8 @@ def test_noise_repeats_and_keeps_the_kind_of_array():
         (lambda x: metrics.ssim(x, x, peak=1), "at least 11"),
         (lambda x: metrics.psnr(x, x, peak=0), "positive"),
         (lambda x: metrics.psnr(x, x, peak=255), "peak=1"),
+        (lambda x: metrics.psnr(255.0 * x, x, peak=255), "uint8 images are scaled"),
+        (lambda x: metrics.ssim(x, x, peak=1, channel_axis=0), "from 1 to 2; got 0"),
         (lambda x: metrics.residual(np.ones((3, 64)), x, np.ones(3)), r"\(2, 3\)"),
         (lambda x: metrics.add_noise(x, np.nan), "SNR"),
     ],
