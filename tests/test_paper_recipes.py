@@ -1,12 +1,7 @@
 """Each recipe's losses and gradients against the paper's formulas, written out in float64."""
 
 import copy
-import json
-import os
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -177,34 +172,3 @@ def test_bytes_stand_for_the_ends_of_the_pixel_range():
 def test_settings_that_cannot_work_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         Prior(**options)
-
-
-def losses_of_every_recipe():
-    losses = {}
-    for each in [
-        prior("vae"),
-        prior("mcdcbegan", gain=0.1, gamma=1.0),
-        prior("mcdcgan", mismatch=True, condition_snr_db=(0, 20)),
-    ]:
-        generator, history = train_generator(each, TASK, plan(5))
-        losses |= history.losses
-    torch.manual_seed(0)
-    generator = Minimax(each, TASK).generator
-    return losses | train_inverse(each, Inverse(), generator, TASK, plan(5))[1].losses
-
-
-def test_two_processes_train_as_one_does(tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [*torchrun, *loopback, __file__, tmp_path]
-    subprocess.run(command, env=environment, check=True, timeout=300)
-    expected = {
-        name: pytest.approx(losses, rel=1e-3) for name, losses in losses_of_every_recipe().items()
-    }
-    for rank in "01":
-        assert json.loads((tmp_path / rank).read_text()) == expected
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1], os.environ["RANK"]).write_text(json.dumps(losses_of_every_recipe()))

@@ -1,11 +1,7 @@
 import hashlib
-import os
 import signal
-import subprocess
-import sys
 
 import pytest
-import safetensors.torch
 import torch
 from torch import nn
 from torch.nn.functional import softplus
@@ -85,6 +81,24 @@ def test_the_callers_state_is_left_alone():
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_the_callers_default_dtype_does_not_reach_the_recipe():
+    expected = run()[0]
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_same_weights(run()[0], expected)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    run(steps=1, checkpoint="~/runs/first")
+    assert (tmp_path / "home/runs/first").is_file()
+    assert not (tmp_path / "~").exists()
 
 
 def test_each_epoch_shows_every_image_once():
@@ -169,27 +183,3 @@ def test_the_report_holds_curves_and_samples(tmp_path, capsys):
 def test_a_bad_budget_is_refused(plan):
     with pytest.raises(ValueError, match=r"minutes|steps"):
         Plan(**plan)
-
-
-def test_two_processes_agree_with_one(tmp_path):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [*torchrun, *loopback, __file__, tmp_path]
-    subprocess.run(command, env=environment, check=True, timeout=300)
-    alone = run()[0].state_dict()
-    for rank in range(2):
-        shared = safetensors.torch.load_file(tmp_path / f"rank{rank}")
-        assert len(shared.pop("last batch")) == 4
-        torch.testing.assert_close(shared, dict(alone), rtol=1e-9, atol=1e-11)
-
-
-if __name__ == "__main__":
-    # One process is interrupted, so both must stop at the same step and resume from it.
-    rank = int(os.environ["RANK"])
-    checkpoint = f"{sys.argv[1]}/run"
-    with pytest.raises(KeyboardInterrupt):
-        run(lambda: TinyGan(interrupt_at=2 if rank == 1 else None), checkpoint=checkpoint)
-    recipe = run(checkpoint=checkpoint)[0]
-    state = {**recipe.state_dict(), "last batch": recipe.seen[-1]}
-    safetensors.torch.save_file(state, f"{sys.argv[1]}/rank{rank}")

@@ -1,4 +1,4 @@
-"""Process-wide state that training borrows and gives back: random numbers, threads, signals."""
+"""Process-wide state that training borrows and gives back: torch's settings, and signals."""
 
 import signal
 import threading
@@ -20,6 +20,8 @@ def borrowed_torch(device: torch.device, threads: int | None = None) -> Iterator
         stack.enter_context(torch.random.fork_rng(gpus))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
         if gpus:
             stack.enter_context(torch.cuda.device(device))
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))

@@ -53,6 +53,10 @@ class Plan:
             raise ValueError(f"steps must be a positive integer, not {self.steps!r}")
         if not (isinstance(self.seed, Integral) and self.seed >= 0):
             raise ValueError(f"seed must be a non-negative integer, not {self.seed!r}")
+        for name in ("checkpoint", "report"):
+            # Missing folders are created, and must not end up under one that is called "~".
+            if (path := getattr(self, name)) is not None:
+                object.__setattr__(self, name, Path(path).expanduser())
 
     def spent(self, history: History) -> float:
         """Return the share of the budget that `history` has used."""
