@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from pycsgan.runtime.decoder import Decoder, load
+from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.program import Status
 from pycsgan.runtime.result import FrameWarning, Result
 
@@ -15,7 +16,16 @@ if TYPE_CHECKING:
     from pycsgan.training.fit import fit
     from pycsgan.training.onenet import fit_projector
 
-__all__ = ["Decoder", "FrameWarning", "Result", "Status", "fit", "fit_projector", "load"]
+__all__ = [
+    "Decoder",
+    "Detector",
+    "FrameWarning",
+    "Result",
+    "Status",
+    "fit",
+    "fit_projector",
+    "load",
+]
 
 _SUBMODULES = ("admm", "diagnostics", "metrics", "models", "npgd", "operators", "pgd", "torch_ops")
 

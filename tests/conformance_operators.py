@@ -3,11 +3,12 @@
 import math
 from functools import partial
 
+import numpy as np
 import operator_zoo
 from layer_zoo import Function, seeded
 from torch import nn
 
-from pycsgan import operators
+from pycsgan import Decoder, Detector, operators
 from pycsgan.models import ChannelwiseDense
 from pycsgan.solvers.admm import build_admm
 from pycsgan.solvers.descent import Descent
@@ -76,6 +77,17 @@ def latent_descent(name, random):
     return build_latent_descent(generator, operator, operator.image_shape, starts, descent, {})
 
 
+def raw_counts(detector, random):
+    """Frames of counts, then two that saturate, one too large for float32, and a dark one."""
+    plain = Decoder.from_program(npgd("hadamard", random), threads=1)
+    images = random.random((8, *plain.shape))
+    decoder = plain.with_detector(detector, images=images)
+    counts = decoder.measure(images[:3])
+    saturating = np.where(np.arange(decoder.readings) == 1, -50, counts[:2])
+    flat = np.full((2, decoder.readings), [[2.0**30], [detector.dark]])
+    return decoder.program, [counts[0], *saturating, *counts[1:], *flat]
+
+
 def cases():
     """Rows of (name, build, large)."""
     typical = ("mask", "downsample-ragged", "hadamard", "blockwise-ragged")
@@ -88,3 +100,6 @@ def cases():
     yield "admm-wavelet-colour", partial(admm_wavelet, (16, 20, 3)), True
     yield "admm-tiled", admm_tiled, False
     yield "admm-stopping", admm_stopping, False
+    for scheme, light in (("interleaved", "known"), ("shifted", "drifting")):
+        detector = Detector(scheme, dark=-8, gain=3, saturation=(-50, 2**31), light=light)
+        yield f"detector-{scheme}", partial(raw_counts, detector), False

@@ -143,6 +143,14 @@ def test_a_stated_snr_is_trained_and_calibrated_for(decoder):
     assert tuned.ok.mean() > 0.95
 
 
+def test_raw_counts_in_unknown_light_beat_the_linear_estimate_in_known_light():
+    decoder = fit(detector=pycsgan.Detector("runs", dark=500, gain=7, light="unknown"))
+    light = np.random.default_rng(0).uniform(1, 1000, (len(TEST), 1))
+    result = decoder.decode(decoder.measure(TEST, light=light).astype(np.float32))
+    assert metrics.mse(TEST, result.image).mean() < linear_error()
+    assert result.ok.mean() > 0.97
+
+
 def test_an_interrupted_fit_resumes_to_the_same_file(decoder, tmp_path, monkeypatch):
     step, state = UnrolledRecipe.step, torch.get_rng_state()
 

@@ -106,7 +106,12 @@ class Validator {
     const double readings = buffer_size(program_.readings);
     expect_buffer(program_.image, pixels, "the image");
     expect_buffer(program_.residual, 1, "the residual");
-    if (program_.matrix != kNone) expect_constant(program_.matrix, readings * pixels, "the matrix");
+    if (program_.matrix != kNone) {
+      // A detector's raw frame has one or two readings for each row, and perhaps two more.
+      const double rows = double(constant_size(program_.matrix)) / pixels;
+      require(rows == std::floor(rows) && rows <= readings && readings <= 2 * rows + 2,
+              "the matrix has the wrong size, ", constant_size(program_.matrix));
+    }
     expect_constant(program_.test_readings, readings, "the test frame");
     expect_constant(program_.test_image, pixels, "the test image");
     require(program_.test_tolerance > 0 && program_.test_tolerance < 1,
@@ -276,7 +281,7 @@ class Validator {
         check_operands(step, kSrc, 1);
         expect_buffer(step.src, 1, "a compared value");
         expect_buffer(step.aux[0], 1, "a compared value");
-        return require(within(step.count, CSGAN_FRAME_DIVERGED, CSGAN_FRAME_OVERFLOW),
+        return require(within(step.count, CSGAN_FRAME_DIVERGED, CSGAN_FRAME_IMPRECISE),
                        "a program cannot give status ", step.count);
       case Op::kSnapshot:
         check_operands(step, kSrc);

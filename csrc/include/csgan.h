@@ -45,8 +45,10 @@ typedef enum csgan_status {
   CSGAN_FRAME_OK = 0,
   CSGAN_FRAME_INVALID_INPUT = 1, /* a reading is NaN, infinite or beyond 1e18; outputs are NaN */
   CSGAN_FRAME_DIVERGED = 2,
-  CSGAN_FRAME_UNUSUAL = 3, /* unlike the training data */
-  CSGAN_FRAME_OVERFLOW = 4 /* out of the range of half precision */
+  CSGAN_FRAME_UNUSUAL = 3,   /* unlike the training data */
+  CSGAN_FRAME_OVERFLOW = 4,  /* out of the range of half precision */
+  CSGAN_FRAME_SATURATED = 5, /* a raw count reached the detector's limit */
+  CSGAN_FRAME_IMPRECISE = 6  /* raw counts too large for a float to have kept their differences */
 } csgan_status;
 
 typedef enum csgan_device { CSGAN_DEVICE_CPU = 0, CSGAN_DEVICE_CUDA = 1 } csgan_device;
@@ -69,7 +71,7 @@ typedef struct csgan_context_options {
 } csgan_context_options;
 
 typedef struct csgan_model_info {
-  size_t readings;  /* m */
+  size_t readings;  /* m; or the raw counts in a frame, if the decoder has a detector */
   size_t pixels;    /* n, the product of the shape */
   size_t snapshots; /* images in one frame's history */
   size_t rank;

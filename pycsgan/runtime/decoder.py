@@ -1,22 +1,27 @@
 """`Decoder`, which every solver returns, and `load`."""
 
 import functools
+import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pycsgan.runtime.arrays import as_float32, is_tensor
+from pycsgan.runtime.arrays import as_float32, as_real_array, is_tensor
+from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.engine import Engine, Placement
-from pycsgan.runtime.fileformat import deserialize, serialize
-from pycsgan.runtime.program import NONE, Program
+from pycsgan.runtime.fileformat import deserialize, read_metadata, serialize
+from pycsgan.runtime.program import NONE, Program, Status
 from pycsgan.runtime.result import Result, warn_of_bad_frames
 from pycsgan.runtime.sensor import as_images
 from pycsgan.runtime.shapes import frames_of_images, frames_of_readings
 
 if TYPE_CHECKING:
     from pycsgan.operators import Operator
+    from pycsgan.operators.storage import Sensor
+    from pycsgan.runtime.readout import Readout
 
 _BUNDLED = Path(__file__).parents[1] / "data"
 _DLPACK_CUDA = 2
@@ -34,7 +39,7 @@ class Decoder:
         self.shape: tuple[int, ...] = self._engine.model.shape
         """The shape of one image."""
         self.readings: int = self._engine.model.readings
-        """m, the number of readings in one frame."""
+        """The length of one frame: m, or with a detector the number of raw counts."""
 
     @classmethod
     def from_program(
@@ -75,28 +80,70 @@ class Decoder:
             if is_tensor(y):
                 return tensors.decode_tensor(self._engine, y, out, history, warn)
             return tensors.decode_dlpack(self._engine, y, out, history), True
-        y = as_float32(y, "y")
-        frames = frames_of_readings(y.shape, self.readings)
+        readings = as_float32(y, "y")
+        frames = self._frames(readings.shape)
         if out is None:
             out = np.empty(frames + self.shape, np.float32)
         else:
             _check_out(out, frames + self.shape)
+        if readings is not y and self._readout is not None:
+            return self._decode_counts(as_real_array(y, "y"), readings, out, history)
         residuals, statuses = np.empty(frames, np.float32), np.empty(frames, np.int32)
         iterates = None
         if history:
             iterates = np.empty((*frames, self._engine.model.snapshots, *self.shape), np.float32)
         context = self._engine.acquire()
         try:
-            all_ok = context.decode(y, out, residuals, statuses, iterates)
+            all_ok = context.decode(readings, out, residuals, statuses, iterates)
         finally:
             self._engine.release(context)
         return Result(out, residuals[()], statuses[()], iterates), all_ok
 
-    def measure(self, image: Any) -> Any:
-        """The float32 readings that the sensor would give, without noise, for one image or many.
+    def _decode_counts(
+        self, given: np.ndarray, rounded: np.ndarray, out: np.ndarray, history: bool
+    ) -> tuple[Result, bool]:
+        """Decodes raw counts. Frames that rounding would hurt are calibrated here, in float64."""
+        assert self._readout is not None
+        if given.itemsize <= 2:
+            return self._decode(rounded, out, history, False)
+        raw = given.reshape(-1, self.readings).astype(np.float64)
+        delicate = self._readout.cancels(raw)
+        if not delicate.any():
+            return self._decode(rounded, out, history, False)
+        frames = self._frames(given.shape)
+        y = self._readout.calibrate(raw).reshape(*frames, -1)
+        result = self._plain.decode(y, out=out, history=history)
+        saturated = self._readout.saturates(raw).reshape(frames)
+        result.status = np.where(saturated, np.int32(Status.SATURATED), result.status)[()]
+        if not delicate.all():
+            # The others take the usual way, so that no frame's bits depend on its neighbours.
+            usual, others = self.decode(rounded, history=history), ~delicate.reshape(frames)
+            for name in ("image", "residual", "status", "history")[: 3 + history]:
+                getattr(result, name)[others] = getattr(usual, name)[others]
+        return result, bool(np.all(result.ok))
 
-        Integer images are scaled by their dtype to [0, 1]. A tensor gives a tensor.
+    def _frames(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        try:
+            return frames_of_readings(shape, self.readings)
+        except ValueError as error:
+            if self._readout is None:
+                raise
+            raise ValueError(f"{error}. A frame is {self._readout.layout}") from None
+
+    def measure(self, image: Any, *, light: Any = None, seed: Any = None) -> Any:
+        """The readings that the sensor would give for one image or many.
+
+        Integer images are scaled by their dtype to [0, 1]. A tensor gives a tensor. Readings are
+        float32, except that a detector's raw counts are float64 in NumPy.
+
+        Args:
+            light: The light level, 1 by default. An array is broadcast against the readings, so
+                it can differ between frames or drift within them.
+            seed: An integer or a NumPy generator, to add the detector's noise. None adds none.
         """
+        if self._readout is not None or light is not None or seed is not None:
+            counts = self._simulate(image, 1.0 if light is None else light, seed)
+            return image.float().new_tensor(counts) if is_tensor(image) else counts
         floating = is_tensor(image) and image.is_floating_point()
         pixels: Any = image.float() if floating else as_images(image)
         matrix: Any
@@ -107,6 +154,49 @@ class Decoder:
         frames = frames_of_images(tuple(pixels.shape), self.shape)
         y = (pixels.reshape(-1, matrix.shape[1]) @ matrix.T).reshape(*frames, self.readings)
         return image.float().new_tensor(y) if is_tensor(image) and not is_tensor(y) else y
+
+    def _simulate(self, image: Any, light: Any, seed: Any) -> np.ndarray:
+        readout, pixels = self._readout_or_direct(), as_images(image, np.float64)
+        if seed is not None and not readout.detector.states_noise:
+            raise ValueError(
+                "seed draws a detector's noise, but this decoder has no read_noise or photon; "
+                "pycsgan.metrics.add_noise adds noise at a stated SNR"
+            )
+        shape = (*frames_of_images(pixels.shape, self.shape), self.readings)
+        levels = np.broadcast_to(as_real_array(light, "light"), shape).reshape(-1, self.readings)
+        flat = pixels.reshape(-1, self._sensor.shape[1])
+        return readout.simulate(self._sensor, flat, levels, seed).reshape(shape)
+
+    def calibrate(self, y: Any) -> np.ndarray:
+        """Raw counts as the solver sees them: float64 (..., m), in the units of `A @ image`."""
+        raw = as_real_array(y, "y").astype(np.float64)
+        frames, raw = self._frames(raw.shape), raw.reshape(-1, self.readings)
+        readings = raw if self._readout is None else self._readout.calibrate(raw)
+        return readings.reshape(*frames, readings.shape[1])
+
+    def with_detector(self, detector: Detector | None, *, images: Any = None) -> "Decoder":
+        """The same solver, taking the raw counts of `detector`; or with None, taking `A @ image`.
+
+        An unknown light level is judged by how example `images` would read. They are needed unless
+        this decoder has such a detector already.
+        """
+        if detector is None:
+            return self._plain
+        from pycsgan.runtime.front_end import attach
+        from pycsgan.runtime.readout import Readout
+
+        readout = Readout.of(detector, self._sensor)
+        if detector.light != "known" and images is not None:
+            readout = readout.metered(self._sensor, self.shape, images)
+        elif detector.light != "known":
+            readout = replace(readout, meter=self._readout and self._readout.meter)
+            if readout.meter is None:
+                raise ValueError(
+                    f"light={detector.light!r} needs images=, examples of what the sensor will "
+                    "see, to judge the light level by"
+                )
+        program = attach(self._solver, readout, _replay)
+        return Decoder(serialize(program), self._placement)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the `.csgan` file. If that fails, a file already at `path` is left as it was."""
@@ -124,14 +214,24 @@ class Decoder:
         """A, with its adjoint and its least-squares step."""
         from pycsgan.operators.storage import restore
 
-        return restore(self.program)
+        return restore(self._solver)
 
     @property
     def matrix(self) -> np.ndarray:
         """A as (m, n) float32 acting on `image.reshape(-1)`: read-only, or an operator's copy."""
         if self.program.matrix == NONE:
             return self.operator.toarray().astype(np.float32)
-        return self.program.constants[self.program.matrix].reshape(self.readings, -1)
+        return self.program.constants[self.program.matrix].reshape(-1, math.prod(self.shape))
+
+    @property
+    def patterns(self) -> np.ndarray:
+        """What to show for each reading, in order: float32 (readings, *shape), in A's units."""
+        return self._readout_or_direct().patterns(self._sensor).reshape(-1, *self.shape)
+
+    @property
+    def detector(self) -> Detector | None:
+        """The detector whose raw counts this decoder takes, if it has one."""
+        return None if self._readout is None else self._readout.detector
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -161,11 +261,49 @@ class Decoder:
         """Names this decoder to `torch.ops.pycsgan.decode`, for as long as it is alive."""
         return self._engine.handle
 
+    @functools.cached_property
+    def _readout(self) -> "Readout | None":
+        metadata = read_metadata(memoryview(self._engine.model))
+        if not isinstance(metadata, dict) or "detector" not in metadata:
+            return None
+        from pycsgan.runtime.front_end import stored_readout
+
+        return stored_readout(self.program)
+
+    def _readout_or_direct(self) -> "Readout":
+        from pycsgan.runtime.readout import Readout
+
+        return self._readout or Readout.of(Detector(), self._sensor)
+
+    @property
+    def _solver(self) -> Program:
+        """The program without its detector."""
+        from pycsgan.runtime.front_end import detach
+
+        return self.program if self._readout is None else detach(self.program)
+
+    @property
+    def _plain(self) -> "Decoder":
+        return self if self._readout is None else self._detached
+
+    @functools.cached_property
+    def _detached(self) -> "Decoder":
+        return Decoder(serialize(self._solver), self._placement)
+
+    @functools.cached_property
+    def _sensor(self) -> "Sensor":
+        return self.operator if self.program.matrix == NONE else self.matrix.astype(np.float64)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (bytes(memoryview(self._engine.model)), self._placement)
 
     def __repr__(self) -> str:
         return f"<Decoder: {self.readings} readings to shape {self.shape}, on {self.device}>"
+
+
+def _replay(program: Program, frames: np.ndarray) -> np.ndarray:
+    images: np.ndarray = Decoder.from_program(program, threads=1).decode(frames).image
+    return images
 
 
 def bundled_names() -> list[str]:

@@ -85,6 +85,13 @@ def deserialize(data: bytes | memoryview) -> Program:
     return program
 
 
+def read_metadata(data: bytes | memoryview) -> Any:
+    """The metadata alone, which is much quicker than `deserialize` for a long program."""
+    _, _, _, buffers, constants, instructions, size, *_ = _HEADER.unpack_from(data)
+    start = _HEADER.size + 4 * buffers + 8 * constants + _INSTRUCTION.size * instructions
+    return json.loads(bytes(data[start : start + size]))
+
+
 def _fields(value: Any) -> Iterator[int | float]:
     """The numbers in a record, in the order in which its fields are declared."""
     if dataclasses.is_dataclass(value):

@@ -22,6 +22,9 @@ NONE = -1
 TEST_LOOP_LIMIT = 2
 """Loops run at most this often on the test frame, which keeps its replay short and unchaotic."""
 
+FULL_PRECISION = 1
+"""As the `count` of a dense layer or convolution, keeps it out of half precision."""
+
 
 class Op(IntEnum):
     """What an instruction computes. Up to `SUM_SQUARES`, a product goes through the `Epilogue`."""
@@ -115,6 +118,10 @@ class Status(IntEnum):
     """The readings are unlike those that the decoder was trained on."""
     OVERFLOW = 4
     """A value left the range of half precision. Decode the frame in float32."""
+    SATURATED = 5
+    """A raw count reached the detector's limit."""
+    IMPRECISE = 6
+    """Raw counts came as float32, and are too large for it to have kept their differences."""
 
 
 @dataclass(frozen=True)

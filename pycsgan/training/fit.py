@@ -13,6 +13,8 @@ from torch import Tensor
 from pycsgan.operators import Operator
 from pycsgan.operators.storage import Sensor, as_sensor
 from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.detector import Detector
+from pycsgan.runtime.readout import Readout
 from pycsgan.runtime.sensor import as_images
 from pycsgan.training.export import export_program
 from pycsgan.training.isolation import borrowed_torch
@@ -30,6 +32,8 @@ _FEWEST_IMAGES, _FEW_IMAGES = 4, 200
 _MOST_READINGS, _MOST_MATRIX_ENTRIES = 2**13, 2**28
 # Up to here a structured operator is worth a dense Wiener gain, which knows every correlation.
 _MOST_DENSE_GAIN = 2**23
+_VALUES_AT_ONCE = 2**21
+_DIMMEST_LEVEL = 1e-3  # An image that the sensor all but misses is not brightened without end.
 
 
 def fit(
@@ -41,6 +45,7 @@ def fit(
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     order: str = "C",
+    detector: Detector | None = None,
     method: str | PaperMethod = "unrolled",
     snr_db: float | None = None,
     iterations: int | None = None,
@@ -60,6 +65,7 @@ def fit(
         seed: Decides the validation split, the first weights, the batches and the noise.
         checkpoint: A file to keep up to date, and to resume from if it exists.
         order: "F" if `A` was built for MATLAB's ``x(:)``.
+        detector: The rig's detector, for a decoder that takes its raw counts.
         method: "unrolled" trains through the iterations; the others are the paper's recipes.
         snr_db: The sensor's signal-to-noise ratio, if known. By default training sees mostly
             clean frames and some very noisy ones.
@@ -96,15 +102,19 @@ def fit(
             "estimate; a thousand or more give a much better decoder",
             stacklevel=2,
         )
+    readout = Readout.of(Detector() if detector is None else detector, sensor)
+    lit = examples if readout.detector.light == "known" else _as_metered(examples, sensor, readout)
     if method == "unrolled":
         with borrowed_torch(torch.device("cpu"), threads):
-            return _fit_unrolled(examples, sensor, plan, snr_db, iterations, batch_size)
-    if (snr_db, iterations, batch_size) != (None, None, None):
+            decoder = _fit_unrolled(lit, sensor, plan, snr_db, iterations, batch_size)
+    elif (snr_db, iterations, batch_size) != (None, None, None):
         raise ValueError(
             "snr_db, iterations and batch_size belong to method='unrolled'; "
             "the paper's recipes take their settings in a PaperMethod"
         )
-    return fit_paper_method(method, examples, _dense(sensor), plan)
+    else:
+        decoder = fit_paper_method(method, lit, _dense(sensor), plan)
+    return decoder.with_detector(detector, images=examples)
 
 
 def checked_images(images: Any) -> np.ndarray:
@@ -118,6 +128,17 @@ def checked_images(images: Any) -> np.ndarray:
     if not finite.all():
         raise ValueError(f"images must be finite; image {finite.argmin()} holds NaN or infinity")
     return examples
+
+
+def _as_metered(examples: np.ndarray, sensor: Sensor, readout: Readout) -> np.ndarray:
+    """Each image at the brightness that its readings will have once the light is divided out."""
+    meter = readout.metered(sensor, examples.shape[1:], examples).meter
+    assert meter is not None
+    flat = examples.reshape(len(examples), -1)
+    parts = np.array_split(flat, math.ceil(flat.size / _VALUES_AT_ONCE))
+    levels = np.concatenate([meter(part.astype(np.float64) @ sensor.T) for part in parts])
+    scaled: np.ndarray = flat / np.maximum(levels, _DIMMEST_LEVEL).astype(np.float32)
+    return scaled.reshape(examples.shape)
 
 
 def _fit_unrolled(
