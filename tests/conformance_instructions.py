@@ -69,10 +69,10 @@ def start(random, pixels):
     return ProgramBuilder(matrix, (pixels,))
 
 
-def mixture(builder, random, size):
+def mixture(builder, random, size, **epilogue):
     """A buffer of values of order 1 that differ from frame to frame."""
     weight = random.standard_normal((size, READINGS)) / math.sqrt(READINGS)
-    return builder.compute(Op.DENSE, size, builder.readings, weight=weight)
+    return builder.compute(Op.DENSE, size, builder.readings, weight=weight, **epilogue)
 
 
 def window(op, fine, channels, kernel, stride, padding, dilation=(1, 1), extra=(0, 0)):
@@ -135,8 +135,11 @@ def sum_squares(size):
     return Op.SUM_SQUARES, size, 1, 1, lambda random: {}
 
 
-def product(kind, random, parts=(), activation=Activation.IDENTITY, gated=False):
-    """One instruction of `kind`, with the named `parts` of its epilogue set."""
+def product(kind, random, parts=(), activation=Activation.IDENTITY, gated=False, sparse=False):
+    """One instruction of `kind`, with the named `parts` of its epilogue set.
+
+    A `sparse` one comes after a ReLU.
+    """
     op, inputs, outputs, bias, operands = kind
     builder = start(random, outputs)
     function = {"activation": activation, "alpha": ALPHAS.get(activation, 0.0)}
@@ -157,7 +160,8 @@ def product(kind, random, parts=(), activation=Activation.IDENTITY, gated=False)
         fields["gate"] = builder.compute(
             Op.GATHER, outputs, builder.readings, table=table, **function, **shift
         )
-    src = mixture(builder, random, inputs)
+    before = Activation.RELU if sparse else Activation.IDENTITY
+    src = mixture(builder, random, inputs, activation=before)
     return builder.finish(builder.write(op, builder.buffer(outputs), src, **fields))
 
 
@@ -304,6 +308,16 @@ def cases():
     for op, (inputs, outputs) in itertools.product((Op.DENSE, Op.DENSE_TRANSPOSED), sizes):
         build = partial(product, dense(op, inputs, outputs), parts=PARTS)
         yield f"{op.name.lower()}-{inputs}to{outputs}", build, inputs * outputs > 2000
+    after_relu = {
+        "dense": dense(Op.DENSE, 403, 515),
+        "dense_transposed": dense(Op.DENSE_TRANSPOSED, 330, 777),
+        "1x1": window(Op.CONV, (2, 3, 330), 515, (1, 1), (1, 1), (0, 0)),
+        "4x4-grid": window(Op.CONV_TRANSPOSED, (8, 8, 129), 530, (4, 4), (2, 2), (1, 1)),
+    }
+    for name, kind in after_relu.items():
+        yield f"after_relu-{name}", partial(product, kind, **every, sparse=True), True
+    backward = dense(Op.DENSE_TRANSPOSED, 275, 131)
+    yield "relu_gate-wide", partial(product, backward, PARTS, Activation.RELU, gated=True), True
     others = {
         "map-plain": scaling(37, 0, 37),
         "map-scalar": scaling(70, 1, 1),

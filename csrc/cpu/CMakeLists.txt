@@ -4,6 +4,7 @@ target_sources(csgan PRIVATE
   kernels.cpp
   matrix_layers.cpp
   plan.cpp
+  scatter_layer.cpp
   small_layers.cpp
   sparse_layer.cpp
   thread_pool.cpp

@@ -37,6 +37,14 @@ struct Filter {
     outputs = g.dst.channels;
   }
 
+  // For a dense layer: the one that runs the other way on the same weights.
+  Filter dense_adjoint() const {
+    Filter adjoint = *this;
+    std::swap(adjoint.inputs, adjoint.outputs);
+    adjoint.transposed = !transposed;
+    return adjoint;
+  }
+
   size_t src_size() const { return inputs * y.src * x.src; }
   size_t dst_size() const { return outputs * y.dst * x.dst; }
 

@@ -64,6 +64,18 @@ struct Entry {
 // Enough sums in flight, from a single row, to hide the latency of a multiply-add.
 constexpr int kSparsePanelVectors = 8;
 
+// Rows given by their entries. The depth is cut into slabs, and row r's entries in slab s are
+// [bounds[s * count + r], bounds[s * count + r + 1]).
+struct SparseRows {
+  const Entry* entries;  // followed by kEntriesAhead more, whose weights are only prefetched
+  const uint32_t* bounds;
+  const int32_t* targets;
+  size_t count;
+  size_t slabs, slab_depth;
+  float* sums;  // scratch: a panel's width for each row
+};
+constexpr size_t kEntriesAhead = 8;
+
 // `count` rows that are `stride` apart. Nothing is read past a row's end.
 template <class Float>
 struct Strided {
@@ -109,8 +121,12 @@ struct Kernels {
   // rows x panels, through the epilogue. Each result is summed in order of depth, so it does not
   // depend on the row's position or on the other rows.
   void (*multiply)(const Rows&, const Panels&, const Output&);
-  // One vector, given by its entries, times panels that are kSparsePanelVectors wide.
-  void (*multiply_sparse)(const Entry*, size_t count, const Panels&, const Output&);
+  // The same for panels that are kSparsePanelVectors wide.
+  void (*multiply_sparse)(const SparseRows&, const Panels&, const Output&);
+  // dst[i] = row i of those panels . vector, for the index i of each entry. `sums` is scratch, with
+  // a vector for each entry and kEntriesAhead more.
+  void (*project_sparse)(const Entry*, size_t count, const Panels&, const float* vector,
+                         float* sums, float* dst);
   // For few columns: dst[targets[r] + c] = row r . weights[c], a row of `weights` being the
   // segments end to end. Reads nothing past a segment.
   void (*multiply_thin)(const Rows&, Strided<const float> weights, float* dst);

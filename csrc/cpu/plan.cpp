@@ -3,9 +3,11 @@
 #include <cstring>
 #include <functional>
 #include <set>
+#include <tuple>
 
 #include "cpu/direct_layer.h"
 #include "cpu/matrix_layers.h"
+#include "cpu/scatter_layer.h"
 #include "cpu/small_layers.h"
 #include "cpu/sparse_layer.h"
 #include "cpu/winograd_layer.h"
@@ -32,9 +34,12 @@ double choose_bytes_per_cycle(const Program& program) {
   return bytes < (200 << 10) ? 50 : bytes < (8 << 20) ? 30 : 8;
 }
 
+// Winograd's variants follow kWinograd.
+enum Way : int32_t { kInPlace, kDirect, kThin, kSparse, kGated, kScatter, kWinograd };
+
 // One way to compute a filter.
 struct Choice {
-  int32_t id;
+  int32_t way;
   Cost cost;
   std::function<std::unique_ptr<Layer>()> make;
 };
@@ -98,52 +103,92 @@ class Planner {
     return schedule;
   }
 
-  // One frame's time in a dense layer goes on fetching the weights. Read in place they have no
-  // padding, and serve a backward pass from the same cache lines; but packed, the half of them
-  // that meets a ReLU's zeros is not fetched at all.
-  bool reads_in_place(const Instruction& instruction, size_t frames, bool after_relu) const {
-    constexpr int32_t kLeastRowLength = 128;
-    const auto used_by = [&](Op op) { return uses_.count({instruction.weight, op}) > 0; };
-    if (used_by(Op::kDataStep)) return true;
-    const int32_t row = instruction.op == Op::kDense ? instruction.src : instruction.dst;
-    return frames == 1 && program_.buffers[row] >= kLeastRowLength && used_by(Op::kDense) &&
-           (!after_relu || used_by(Op::kDenseTransposed));
-  }
-
-  Choice choose(const Instruction& instruction, size_t frames, bool after_relu) const {
+  Choice choose(const Instruction& instruction, size_t frames, bool after_relu) {
     const bool dense = instruction.op == Op::kDense || instruction.op == Op::kDenseTransposed;
-    const double work = instruction_work(program_, instruction);
+    const bool senses = instruction.weight == program_.matrix && frames == 1;
     if (instruction.op == Op::kDataStep ||
-        (dense && reads_in_place(instruction, frames, after_relu))) {
-      return {-1,
-              {0.7 * work / kernels_.lanes, 4.0 * program_.constants[instruction.weight].size},
-              [&] { return make_matrix_layer(kernels_, program_, instruction); }};
-    }
-    if (dense && frames == 1) {
-      const double entries = after_relu ? work / 2 : work;
-      return {-2, {entries / kernels_.lanes, 4 * entries}, [&] {
-                return make_sparse_layer(kernels_, Filter(program_, instruction));
-              }};
+        (dense && (senses || used_by(instruction, Op::kDataStep)))) {
+      return in_place(instruction);
     }
     if (!is_filter(instruction.op)) {
       return {0, {}, [&] { return make_small_layer(kernels_, program_, instruction); }};
     }
+    if (dense && frames == 1) return choose_for_one_vector(instruction, after_relu);
     const Filter filter(program_, instruction);
-    std::vector<Choice> choices;
-    for (const bool thin : {false, true}) {
-      choices.push_back(
-          {int32_t(choices.size()), direct_cost(kernels_, filter, thin, frames),
-           [this, filter, thin] { return make_direct_layer(kernels_, filter, thin, group_); }});
-    }
+    std::vector<Choice> choices = products(filter, frames, group_, after_relu);
     for (const WinogradVariant variant : winograd_variants(filter)) {
-      choices.push_back({int32_t(choices.size()), winograd_cost(kernels_, filter, variant),
-                         [this, filter, variant] {
+      choices.push_back({kWinograd + 2 * variant.points + variant.shared,
+                         winograd_cost(kernels_, filter, variant), [this, filter, variant] {
                            return make_winograd_layer(kernels_, filter, variant, group_);
                          }});
     }
+    if (suits_scatter(filter)) {
+      const Choice first = cheapest(products(tap_products(filter), 1, 1, after_relu), 1);
+      choices.push_back({kScatter, scatter_cost(filter, first.cost, frames), [this, filter, first] {
+                           return make_scatter_layer(kernels_, filter, first.make());
+                         }});
+    }
+    return cheapest(choices, frames);
+  }
+
+  // One frame's time in a dense layer goes on fetching the weights. Read in place they have no
+  // padding, and serve a backward pass from the same cache lines; but packed, the half of them
+  // that meets a ReLU's zeros is not fetched at all, in either direction.
+  Choice choose_for_one_vector(const Instruction& instruction, bool after_relu) {
+    const Filter filter(program_, instruction);
+    const Epilogue& epilogue = instruction.epilogue;
+    const size_t row = filter.transposed ? filter.outputs : filter.inputs;
+    if (filter.transposed && epilogue.gate != kNone && epilogue.activation == Activation::kRelu) {
+      const Filter forward = filter.dense_adjoint();
+      return {kGated, sparse_cost(kernels_, forward, true, 1),
+              [this, forward] { return make_gated_layer(kernels_, sparse_weights(forward)); }};
+    }
+    // A short row spends its time on the sum across lanes.
+    const size_t least_row = used_by(instruction, Op::kDenseTransposed) ? 128 : 256;
+    const bool skips_zeros = after_relu && !filter.transposed;
+    if (!skips_zeros && row >= least_row && used_by(instruction, Op::kDense)) {
+      return in_place(instruction);
+    }
+    return sparse(filter, 1, after_relu);
+  }
+
+  // The ways that make all of a filter's multiplies, or all but those by zero.
+  std::vector<Choice> products(const Filter& filter, size_t frames, size_t most, bool after_relu) {
+    std::vector<Choice> choices;
+    for (const bool thin : {false, true}) {
+      choices.push_back(
+          {thin ? kThin : kDirect, direct_cost(kernels_, filter, thin, frames),
+           [this, filter, thin, most] { return make_direct_layer(kernels_, filter, thin, most); }});
+    }
+    if (after_relu && suits_sparse(filter, frames)) choices.push_back(sparse(filter, frames, true));
+    return choices;
+  }
+
+  Choice sparse(const Filter& filter, size_t frames, bool after_relu) {
+    return {kSparse, sparse_cost(kernels_, filter, after_relu, frames),
+            [this, filter] { return make_sparse_layer(kernels_, filter, sparse_weights(filter)); }};
+  }
+
+  Choice in_place(const Instruction& instruction) const {
+    return {kInPlace,
+            {0.7 * instruction_work(program_, instruction) / kernels_.lanes,
+             4.0 * program_.constants[instruction.weight].size},
+            [&] { return make_matrix_layer(kernels_, program_, instruction); }};
+  }
+
+  Choice cheapest(const std::vector<Choice>& choices, size_t frames) const {
     return *std::min_element(choices.begin(), choices.end(), [&](const Choice& a, const Choice& b) {
       return a.cost.cycles(frames, bytes_per_cycle_) < b.cost.cycles(frames, bytes_per_cycle_);
     });
+  }
+
+  bool used_by(const Instruction& instruction, Op op) const {
+    return uses_.count({instruction.weight, op}) > 0;
+  }
+
+  std::shared_ptr<const SparseWeights> sparse_weights(const Filter& filter) {
+    auto& weights = sparse_weights_[{filter.weight, filter.inputs, filter.transposed}];
+    return weights ? weights : weights = std::make_shared<SparseWeights>(kernels_, filter);
   }
 
   // Unrolled iterations, and the two schedules, share the packed weights of equal layers.
@@ -153,7 +198,7 @@ class Planner {
     std::vector<int32_t> key(sizeof(Geometry) / sizeof(int32_t));
     std::memcpy(key.data(), &instruction.geometry, sizeof(Geometry));
     key.insert(key.end(), {int32_t(instruction.op), instruction.weight,
-                           program_.buffers[instruction.src], choice.id});
+                           program_.buffers[instruction.src], choice.way});
     const Layer*& layer = shared_[key];
     return layer ? layer : layer = make();
   }
@@ -173,6 +218,8 @@ class Planner {
   const std::vector<double> runs_;
   std::set<std::pair<int32_t, Op>> uses_;  // of constants as matrices
   std::map<std::vector<int32_t>, const Layer*> shared_;
+  std::map<std::tuple<const float*, size_t, bool>, std::shared_ptr<const SparseWeights>>
+      sparse_weights_;
 };
 
 Plan::Plan(const Kernels& chosen, const Program& given)

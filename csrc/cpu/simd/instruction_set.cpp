@@ -1,6 +1,7 @@
 // Compiled once for each instruction set, with CSGAN_ISA naming it.
 #include "cpu/simd/dot.h"
 #include "cpu/simd/multiply.h"
+#include "cpu/simd/sparse.h"
 #include "cpu/simd/winograd.h"
 
 #define CSGAN_QUOTE(text) #text
@@ -78,6 +79,7 @@ extern const Kernels kKernels = {
     tile_rows(kPanelVectors),
     multiply,
     multiply_sparse,
+    project_sparse,
     multiply_thin,
     project,
     combine,

@@ -14,6 +14,9 @@ constexpr size_t kPanelWidth = kPanelVectors * kLanes;
 // Each row needs a general register for its address, which allows eight on x86-64.
 constexpr int tile_rows(int vectors) { return least(8, (kRegisters - vectors - 1) / vectors); }
 
+// A single frame's products are so short that dividing by one would be felt.
+constexpr size_t quotient(size_t value, size_t parts) { return parts > 1 ? value / parts : value; }
+
 // One stretch of the depth of one panel.
 struct Slab {
   const float* weights;
@@ -97,8 +100,8 @@ template <int kVectors>
 void multiply_slab(const Rows& rows, size_t begin, size_t end, Slab slab, const Output& out) {
   constexpr size_t kMost = tile_rows(kVectors);
   const size_t tiles = (end - begin + kMost - 1) / kMost;
-  const size_t height = (end - begin) / tiles, taller = (end - begin) % tiles;
-  slab.prefetch_step = least<size_t>(64, (sizeof(Vec) * kVectors + tiles - 1) / tiles);
+  const size_t height = quotient(end - begin, tiles), taller = end - begin - height * tiles;
+  slab.prefetch_step = least<size_t>(64, quotient(sizeof(Vec) * kVectors + tiles - 1, tiles));
   for (size_t tile = 0; tile < tiles; ++tile) {
     const size_t count = height + (tile < taller);
     with_constant<1, kMost>(count, [&](auto constant) {
@@ -112,13 +115,17 @@ inline void multiply(const Rows& rows, const Panels& panels, const Output& out) 
   // A block of rows stays in L2 while the panels pass by. It is never so low that fetching the
   // weights again for each block would be felt.
   constexpr size_t kBlockFloats = 48 * 1024, kLeastBlockRows = 96;
-  const size_t fitting = kBlockFloats / (panels.depth + 1) / 24 * 24;
-  const size_t most = fitting < kLeastBlockRows ? kLeastBlockRows : fitting;
-  const size_t blocks = (rows.count + most - 1) / most;
+  size_t blocks = 1;
+  if (rows.count > kLeastBlockRows) {
+    const size_t fitting = kBlockFloats / (panels.depth + 1) / 24 * 24;
+    const size_t most = fitting < kLeastBlockRows ? kLeastBlockRows : fitting;
+    blocks = (rows.count + most - 1) / most;
+  }
   const Segment* const segments_end = rows.segments + rows.segment_count;
 
   for (size_t block = 0; block < blocks; ++block) {
-    const size_t begin = rows.count * block / blocks, end = rows.count * (block + 1) / blocks;
+    const size_t begin = quotient(rows.count * block, blocks);
+    const size_t end = quotient(rows.count * (block + 1), blocks);
     const float* weights = panels.data;
     for (size_t column = 0; column < panels.columns; column += kPanelWidth) {
       const size_t columns = least(kPanelWidth, panels.columns - column);
@@ -144,36 +151,6 @@ inline void multiply(const Rows& rows, const Panels& panels, const Output& out) 
         weights = following;
       } while (next != segments_end);
     }
-  }
-}
-
-template <int kVectors>
-void multiply_entries(const Entry* entries, size_t count, const float* weights, size_t first_column,
-                      size_t columns, const Output& out) {
-  Vec sums[kVectors] = {};
-  for (const Entry* entry = entries; entry != entries + count; ++entry) {
-    const float* row = weights + size_t(entry->index) * (kVectors * kLanes);
-    CSGAN_UNROLL
-    for (int vector = 0; vector < kVectors; ++vector) {
-      sums[vector] += entry->value * load(row + vector * kLanes);
-    }
-  }
-  alignas(Vec) float products[kVectors * kLanes];
-  CSGAN_UNROLL
-  for (int vector = 0; vector < kVectors; ++vector) store(products + vector * kLanes, sums[vector]);
-  const int32_t target = 0;
-  finish_rows(out, products, 0, &target, 1, first_column, columns);
-}
-
-inline void multiply_sparse(const Entry* entries, size_t count, const Panels& panels,
-                            const Output& out) {
-  constexpr size_t kWidth = kSparsePanelVectors * kLanes;
-  for (size_t column = 0; column < panels.columns; column += kWidth) {
-    const size_t columns = least(kWidth, panels.columns - column);
-    with_constant<1, kSparsePanelVectors>(vectors_in(columns), [&](auto vectors) {
-      multiply_entries<vectors.value>(entries, count, panels.data + column * panels.depth, column,
-                                      columns, out);
-    });
   }
 }
 

@@ -90,19 +90,29 @@ CSGAN_INLINE Vec in_register(Vec value) {
   return value;
 }
 
-template <int kFirst, int... kLane>
-CSGAN_INLINE Vec alternate_lanes(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
+// The lane of two joined vectors that gives `lane` its first or second term, while each total is
+// still spread over `width` lanes. AVX2 is slow to move single lanes between the halves of a
+// vector, so there the halves are summed apart and meet last.
+constexpr int term_lane(int lane, int term, int width) {
+  if (kLanes != 8) return 2 * lane + term;
+  if (width == 2) return lane / 4 * 8 + term * 4 + lane % 4;
+  return lane % 4 / 2 * 8 + lane / 4 * 4 + lane % 2 * 2 + term;
+}
+
+template <int kTerm, int kWidth, int... kLane>
+CSGAN_INLINE Vec terms(Vec a, Vec b, std::integer_sequence<int, kLane...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (kFirst + 2 * kLane)...);
+  return __builtin_shufflevector(a, b, term_lane(kLane, kTerm, kWidth)...);
 #else
-  return __builtin_shuffle(a, b, IntVec{(kFirst + 2 * kLane)...});
+  return __builtin_shuffle(a, b, IntVec{term_lane(kLane, kTerm, kWidth)...});
 #endif
 }
 
-// The sums of neighbouring lanes: a's in the lower half, and b's in the upper.
+// Halves the lanes that each total of a and b is spread over.
+template <int kWidth>
 CSGAN_INLINE Vec add_pairs(Vec a, Vec b) {
   constexpr std::make_integer_sequence<int, kLanes> lanes;
-  return alternate_lanes<0>(a, b, lanes) + alternate_lanes<1>(a, b, lanes);
+  return terms<0, kWidth>(a, b, lanes) + terms<1, kWidth>(a, b, lanes);
 }
 
 // totals[i] = the sum of the lanes of vectors[i], in the same order for every i and kCount.
@@ -116,7 +126,7 @@ CSGAN_INLINE void sum_lanes(const Vec (&vectors)[kCount], float* totals) {
     Vec halved[(kCount + 1) / 2];
     CSGAN_UNROLL
     for (int index = 0; index < kCount; index += 2) {
-      halved[index / 2] = add_pairs(vectors[index], vectors[least(index + 1, kCount - 1)]);
+      halved[index / 2] = add_pairs<kWidth>(vectors[index], vectors[least(index + 1, kCount - 1)]);
     }
     sum_lanes<(kCount + 1) / 2, kWidth / 2>(halved, totals);
   }
