@@ -317,7 +317,8 @@ def cases():
     for name, kind in after_relu.items():
         yield f"after_relu-{name}", partial(product, kind, **every, sparse=True), True
     backward = dense(Op.DENSE_TRANSPOSED, 275, 131)
-    yield "relu_gate-wide", partial(product, backward, PARTS, Activation.RELU, gated=True), True
+    build = partial(product, backward, parts=PARTS, activation=Activation.RELU, gated=True)
+    yield "relu_gate-wide", build, True
     others = {
         "map-plain": scaling(37, 0, 37),
         "map-scalar": scaling(70, 1, 1),
