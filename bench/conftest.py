@@ -9,6 +9,7 @@ from pathlib import Path
 import cpuinfo
 import pytest
 import report
+import rows_admm
 import rows_interfaces
 import rows_npgd
 import rows_pgd
@@ -19,7 +20,7 @@ from pycsgan.runtime.atomic import write_atomically
 from pycsgan.runtime.engine import DEVICES, PRECISIONS, instruction_sets
 
 _RESULTS = pytest.StashKey[report.Results]()
-_PACKAGES = ("pycsgan", "numpy", "torch", "onnxruntime", "openvino", "tensorrt")
+_PACKAGES = ("pycsgan", "numpy", "torch", "onnxruntime", "openvino", "tensorrt", "deepinv")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _setup(config):
 
 def pytest_generate_tests(metafunc):
     heats = []
-    for rows in (rows_npgd, rows_pgd, rows_interfaces):
+    for rows in (rows_npgd, rows_pgd, rows_admm, rows_interfaces):
         for row in rows.rows(_setup(metafunc.config)):
             race = row.race()
             for lap in range(metafunc.config.option.laps or row.laps):

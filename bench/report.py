@@ -14,6 +14,8 @@ _TITLES = {
     "step": "The gradient step, as a torch operator",
     "pgd": "PGD: one projection of 100 Adam steps",
     "paper": "NPGD (30 steps) and PGD (30 x 100 steps)",
+    "admm": "ADMM: 50 passes",
+    "factored": "ADMM, with deepinv given our factored z-update",
     "interfaces": "Each interface",
     "cold": "A new process",
 }

@@ -311,8 +311,8 @@ def cases():
     after_relu = {
         "dense": dense(Op.DENSE, 403, 515),
         "dense_transposed": dense(Op.DENSE_TRANSPOSED, 330, 777),
-        "1x1": window(Op.CONV, (2, 3, 330), 515, (1, 1), (1, 1), (0, 0)),
-        "4x4-grid": window(Op.CONV_TRANSPOSED, (8, 8, 129), 530, (4, 4), (2, 2), (1, 1)),
+        "1x1": window(Op.CONV, (4, 6, 399), 570, (1, 1), (1, 1), (0, 0)),
+        "small-grid": window(Op.CONV_TRANSPOSED, (12, 18, 35), 399, (4, 4), (3, 3), (1, 1)),
     }
     for name, kind in after_relu.items():
         yield f"after_relu-{name}", partial(product, kind, **every, sparse=True), True

@@ -14,8 +14,6 @@ from native_runner import build, check_cases, decode_files
 from pycsgan.runtime.engine import instruction_sets
 from pycsgan.runtime.fileformat import serialize
 
-pytestmark = pytest.mark.native
-
 QUICK_TO_COMPILE = {"CMAKE_BUILD_TYPE": "None", "CMAKE_CXX_FLAGS": "-O1 -g1"}
 
 
@@ -25,12 +23,14 @@ def sanitized(tmp_path_factory):
     return build(folder, CSGAN_SANITIZE="address,undefined", **QUICK_TO_COMPILE)
 
 
+@pytest.mark.native
 @pytest.mark.parametrize("kernels", instruction_sets())
 @pytest.mark.parametrize("frames", [1, 26])
 def test_conformance_is_clean_under_asan_and_ubsan(sanitized, tmp_path, kernels, frames):
     check_cases(sanitized, tmp_path, CASES, frames, kernels=kernels)
 
 
+@pytest.mark.native
 def test_files_with_wrong_numbers_and_a_right_checksum_do_no_harm(sanitized, tmp_path):
     random = np.random.default_rng(0)
     values = [-2, -1, 0, 1, 2, 3, 4, 5, 7, 16, 255, 65536, 2**31 - 1, -(2**31)]
@@ -54,12 +54,14 @@ def test_files_with_wrong_numbers_and_a_right_checksum_do_no_harm(sanitized, tmp
     assert not [text for text in refusals if "checksum" in text or "out of memory" in text]
 
 
+@pytest.mark.native
 def test_threads_are_clean_under_tsan(tmp_path):
     runner = build(tmp_path / "build", CSGAN_SANITIZE="thread", **QUICK_TO_COMPILE)
     large = [case for case in CASES if case.large][::4]
     check_cases(runner, tmp_path, large, 50, threads=4, env={"TSAN_OPTIONS": "halt_on_error=1"})
 
 
+@pytest.mark.arm
 @pytest.mark.skipif(
     platform.machine() != "x86_64"
     or not (shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64")),
