@@ -1,1 +1,27 @@
-"""Readers for the files that users bring."""
+"""Readers and writers for the files that users bring. Nothing here imports torch."""
+
+from pycsgan.files.conversions import (
+    Decoded,
+    decode_file,
+    export_patterns,
+    measure_to_file,
+    write_images,
+)
+from pycsgan.files.images import read_images
+from pycsgan.files.matrices import read_hadamard, read_matrix
+from pycsgan.files.measurements import Recording, open_measurements, read_array, read_measurements
+
+__all__ = [
+    "Decoded",
+    "Recording",
+    "decode_file",
+    "export_patterns",
+    "measure_to_file",
+    "open_measurements",
+    "read_array",
+    "read_hadamard",
+    "read_images",
+    "read_matrix",
+    "read_measurements",
+    "write_images",
+]

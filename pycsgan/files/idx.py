@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_BYTES = 16 << 30
-"""The most pixel data that one call reads. All of CelebA at 64x64 is 2.3 GiB."""
+from pycsgan.files.stored import check_size
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -40,10 +39,7 @@ def read_idx(path: Path) -> NDArray[Any]:
             shape = np.frombuffer(sizes, ">u4").tolist()
             dtype = np.dtype(_DTYPES[magic[2]])
             expected = math.prod(shape) * dtype.itemsize
-            if expected > MAX_BYTES:
-                raise ValueError(
-                    f"{path} declares shape {tuple(shape)}, over the limit of {MAX_BYTES >> 30} GiB"
-                )
+            check_size(path, tuple(shape), dtype.itemsize)
             data = bytearray()
             while len(data) <= expected and (piece := file.read(_PIECE_BYTES)):
                 data += piece

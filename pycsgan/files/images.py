@@ -1,11 +1,10 @@
-"""Sets of images: IDX files, single pictures, and folders or zips of pictures."""
+"""Sets of images: arrays, IDX files, single pictures, and folders or zips of pictures."""
 
 import os
 import re
 import zipfile
-import zlib
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path, PurePath, PurePosixPath
 from typing import IO, Any
@@ -14,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, ImageSequence
 
-from pycsgan.files.idx import MAX_BYTES, is_idx, read_idx
+from pycsgan.files.containers import Source, is_container, open_container, split_source
+from pycsgan.files.idx import is_idx, read_idx
+from pycsgan.files.image_arrays import USUAL_NAMES, images_in
+from pycsgan.files.messages import reading_as, setting
+from pycsgan.files.pictures import channels_last
+from pycsgan.files.stored import MAX_BYTES
+from pycsgan.operators.grid import Grid
 
 CELEBA_CROP = 108
 CELEBA_SIZE = 64
@@ -23,65 +28,101 @@ PICTURE_SUFFIXES = frozenset(
 )
 # Naming the formats keeps Pillow from handing a mislabelled file to an outside program.
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
-_DAMAGE = (
-    OSError,
-    EOFError,
-    SyntaxError,
-    ValueError,
-    zlib.error,
-    zipfile.BadZipFile,
-    Image.DecompressionBombError,
-)
 
 _Pictures = Generator[tuple[str, Image.Image], None, None]
 
 
 def read_images(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     size: int | tuple[int, int] | None = None,
     crop: int | tuple[int, int] | None = None,
     grey: bool = False,
     limit: int | None = None,
+    frame_axis: str | None = None,
+    shape: Sequence[int] | None = None,
 ) -> NDArray[Any]:
     """Read images as one (N, H, W) array, or (N, H, W, 3) if any of them is in colour.
 
     Pixels keep the files' type: uint8, uint16 or float32. Folders and zips are read at every
     depth, in name order with numbers by value (2.png before 10.png); hidden files and files that
     are not pictures are passed over. Each page of a TIFF is an image. EXIF rotation is applied,
-    and transparent pixels become white.
+    and transparent pixels become white. An array keeps its type and the layout of its images.
 
     Args:
-        path: An IDX file (plain or gzipped), a picture, or a folder or zip of pictures.
+        path: A picture; a folder or zip of pictures; an IDX file, plain or gzipped; or a .npy,
+            .npz, .mat or HDF5 file, in which "scenes.mat:x" names a variable.
         size: Resize to this side or (height, width), trimming the edges so as not to stretch.
             Needed when the pictures differ in size.
         crop: Before that, keep only this much of the centre. For aligned CelebA, use
             ``crop=CELEBA_CROP, size=CELEBA_SIZE``.
         grey: Reduce colour pictures to their luminance.
         limit: Read only the first so many.
+        frame_axis: "first" or "last": the axis of an array that counts its images, where the
+            shape leaves doubt.
+        shape: Give the images this shape, such as a decoder's, by moving, merging or repeating
+            their colour channels. Nothing is resized for it.
 
     Raises:
         FileNotFoundError: Nothing is at `path`.
         ValueError: A file is damaged, the pictures do not go together, there are none, or they
             hold more than 16 GiB of pixels.
     """
-    path = Path(path)
+    path, variable = split_source(path)
     size, crop = _sides("size", size), _sides("crop", crop)
     if limit is not None and limit < 1:
         raise ValueError(f"limit must be at least 1, got {limit}")
-    if not path.is_dir() and is_idx(path):
+    if frame_axis not in (None, "first", "last"):
+        raise ValueError(f"frame_axis must be 'first' or 'last', got {frame_axis!r}")
+    if is_container(path):
+        with ExitStack() as stack:
+            stored = open_container(path, variable, USUAL_NAMES, stack)
+            images = images_in(stored, frame_axis, None if size or crop else shape, limit)
+    elif not path.is_dir() and is_idx(path):
         images = _idx_images(path)[:limit]
-        if size is None and crop is None:
-            return images
-        pictures = _array_pictures(path, images)
     else:
-        pictures = _pictures(path)
+        grey = grey or (shape is not None and Grid.of(tuple(shape)).channels == 1)
+        return _conform(path, _stacked(path, _pictures(path), size, crop, grey, limit), shape)
+    if size or crop or (grey and images.ndim > 3):
+        images = _stacked(path, _array_pictures(path, images), size, crop, grey, limit)
+    return _conform(path, images, shape)
+
+
+def _stacked(
+    path: Path,
+    pictures: _Pictures,
+    size: tuple[int, int] | None,
+    crop: tuple[int, int] | None,
+    grey: bool,
+    limit: int | None,
+) -> NDArray[Any]:
     with closing(pictures):
         pixels = (
             (name, np.asarray(_reshape(name, _plain(name, picture, grey), crop, size)))
             for name, picture in islice(pictures, limit)
         )
         return _stack(path, pixels)
+
+
+def _conform(path: Path, images: NDArray[Any], shape: Sequence[int] | None) -> NDArray[Any]:
+    if shape is None:
+        return images
+    have, want = Grid.of(images.shape[1:]), Grid.of(tuple(shape))
+    if (have.height, have.width) != (want.height, want.width) or have.channels not in (
+        1,
+        want.channels,
+    ):
+        flat = have.height == 1 and have.size == want.size
+        resize = f"resize them with {setting('size', f'{want.height}x{want.width}')}"
+        raise ValueError(
+            f"{path} holds images of shape {images.shape[1:]}, but shape {tuple(shape)} is needed; "
+            + ("a flat image does not show its pixel order, so reshape them" if flat else resize)
+        )
+    planes = np.broadcast_to(
+        channels_last(images), (len(images), want.height, want.width, want.channels)
+    )
+    planes = planes.reshape(len(images), want.height, want.width, want.leading, want.trailing)
+    return np.moveaxis(planes, 3, 1).reshape(len(images), *shape).copy()
 
 
 def _sides(name: str, value: int | tuple[int, int] | None) -> tuple[int, int] | None:
@@ -102,23 +143,45 @@ def _idx_images(path: Path) -> NDArray[Any]:
 
 
 def _array_pictures(path: Path, images: NDArray[Any]) -> _Pictures:
-    if images.dtype not in (np.uint8, np.float32):
-        raise ValueError(f"{path}: only uint8 and float32 can be resized, got {images.dtype}")
-    for image in images:
-        yield str(path), Image.fromarray(image)
+    planes = channels_last(images)
+    if planes.shape[3] == 1 and (images.dtype.kind in "bf" or images.dtype in ("u1", "u2")):
+        planes = planes[..., 0]
+    elif planes.shape[3] != 3 or images.dtype != np.uint8:
+        raise ValueError(
+            f"{path}: arrays are resized or made grey only if they are grey floats, uint8 or "
+            f"uint16, or colour uint8; got {images.dtype} {images.shape}"
+        )
+    for image in planes:
+        yield str(path), Image.fromarray(image if image.dtype.kind == "u" else image.astype("f4"))
 
 
 def _pictures(path: Path) -> _Pictures:
     if path.is_dir():
-        for name in _picture_names(file.relative_to(path) for file in path.rglob("*")):
-            if not (path / name).is_dir():
-                with (path / name).open("rb") as file:
-                    yield from _pages(str(path / name), file)
-    elif path.suffix.lower() == ".zip" or zipfile.is_zipfile(path):
+        for name in _picture_names(_files(path)):
+            with (path / name).open("rb") as file:
+                yield from _pages(str(path / name), file)
+    elif path.suffix.lower() == ".zip" or (
+        path.suffix.lower() not in PICTURE_SUFFIXES and zipfile.is_zipfile(path)
+    ):
         yield from _zipped_pictures(path)
     else:
         with path.open("rb") as file:
             yield from _pages(str(path), file)
+
+
+def _files(folder: Path) -> Iterable[Path]:
+    """Data sets are often put together from links to folders. Each folder is entered once."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    seen = set()
+    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        real = os.path.realpath(place)
+        folders[:] = [] if real in seen else sorted(f for f in folders if not f.startswith("."))
+        if real not in seen:
+            seen.add(real)
+            yield from (Path(place, name).relative_to(folder) for name in names)
 
 
 def _zipped_pictures(path: Path) -> _Pictures:
@@ -147,15 +210,11 @@ def _picture_names(names: Iterable[PurePath]) -> list[PurePath]:
 
 
 def _pages(name: str, file: IO[bytes]) -> _Pictures:
-    try:
+    with reading_as(name, "a picture", "remove it, or save it again as PNG"):
         picture = Image.open(file, formats=_FORMATS)
         # Further frames of other formats are previews or animation, not more samples.
         for page in ImageSequence.Iterator(picture) if picture.format == "TIFF" else [picture]:
             yield name, ImageOps.exif_transpose(page)
-    except _DAMAGE as error:
-        raise ValueError(
-            f"cannot read {name} as a picture ({error}); remove it, or save it again as PNG"
-        ) from error
 
 
 def _plain(name: str, picture: Image.Image, grey: bool) -> Image.Image:
@@ -207,7 +266,8 @@ def _stack(path: Path, pixels: Iterable[tuple[str, NDArray[Any]]]) -> NDArray[An
         elif image.shape[:2] != images[0].shape[:2]:
             raise ValueError(
                 f"{name} is {image.shape[0]}x{image.shape[1]} but {first_name} is "
-                f"{images[0].shape[0]}x{images[0].shape[1]}; give a size to bring them to one"
+                f"{images[0].shape[0]}x{images[0].shape[1]}; bring them to one size with "
+                + setting("size", "SIDE")
             )
         elif (image.dtype.kind == "f") != (images[0].dtype.kind == "f"):
             raise ValueError(

@@ -3,14 +3,41 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes | memoryview) -> None:
-    """Write `data` to `path`. After a failure or a kill, `path` is the old file or the new one.
+    """Write `data` to `path`. After a failure or a kill, `path` is the old file or the new one."""
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """An empty file to fill, which takes the place of `path` if the block ends without error.
 
     A symbolic link is followed, and an existing file keeps its permissions.
     """
+    target = checked_target(path)
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                # Others must not read the draft of a private file, but its writer must write it.
+                draft.chmod(target.stat().st_mode & 0o777 | 0o600)
+            yield draft
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def checked_target(path: str | os.PathLike[str]) -> Path:
+    """The file that saving to `path` would replace. Long jobs ask first, so as to fail early."""
     target = Path(os.path.realpath(path))
     if target.is_dir():
         raise IsADirectoryError(f"cannot save to {path}: it is a folder; give a file name")
@@ -18,14 +45,6 @@ def write_atomically(path: str | os.PathLike[str], data: bytes | memoryview) -> 
         raise FileNotFoundError(f"cannot save to {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
         raise OSError(f"cannot save to {path}: it is not a regular file")
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    if not os.access(target.parent, os.W_OK):
+        raise PermissionError(f"cannot save to {path}: {target.parent} is not writable")
+    return target
