@@ -52,6 +52,20 @@ def test_a_bounded_output_does_not_hide_divergence(bound, iterations):
         assert (decoder.decode(y).status == status).all()
 
 
+@pytest.mark.parametrize(("gain", "status"), [(1, Status.OK), (24**0.5, Status.DIVERGED)])
+def test_a_matrix_that_lacks_its_scale_is_flagged_without_any_swing(gain, status):
+    """One iteration shows no swing, and saturation keeps its residual near the readings' size."""
+    generator, inverse, _ = subspace(0.0, bounded=False)
+    generator = nn.Sequential(generator, nn.Hardtanh(-0.15, 0.15))
+    images = 0.7 * CODES / np.linalg.norm(CODES, axis=1, keepdims=True) @ BASIS.T
+    problem, search = (gain * A, (144,)), {"latent": 4, "inner": 40, "lr": 0.1}
+    for decoder in (
+        npgd.compile(generator, inverse, *problem, iterations=1),
+        pgd.compile(generator, *problem, iterations=1, **search),
+    ):
+        assert (decoder.decode(decoder.measure(images)).status == status).all()
+
+
 def test_the_latent_solvers_flag_divergence():
     generator, _, y = subspace(0.0, bounded=False)
     options = {"latent": 4, "optimizer": "sgd", "iterations": 40}

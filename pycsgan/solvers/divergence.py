@@ -7,7 +7,7 @@ import numpy as np
 
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.network import Network
-from pycsgan.operators.storage import squared_norm
+from pycsgan.operators.storage import Sensor, squared_norm
 from pycsgan.runtime.program import NONE, Activation, Op, Status
 
 # Too long a step overshoots, so the misfit swings round: |r - r'|^2 > _SWING (|r|^2 + |r'|^2),
@@ -24,6 +24,10 @@ _ALLOWANCE = 4
 _GROWTH = 1.2
 _MOST_DRIFT_STEPS = 32
 _MOST_ENERGY = 1e30
+# Far beyond the stable step, a frame can stick at a saturated image and show no swing. There only
+# frames that leave at most this share of the blank image's residual are believed.
+_KEPT_IF_UNSTABLE = 1 / 3
+_GAIN_PROBES = 8
 
 
 def blank_image(network: Network, input: np.ndarray) -> np.ndarray:
@@ -39,8 +43,25 @@ def drifting_blanks(projector: Network, iterations: int) -> list[np.ndarray]:
     return images[1:]
 
 
+def is_unstable(step: float, matrix: Sensor, network: Network) -> bool:
+    """Whether a data step lengthens a typical difference d between the network's images.
+
+    Along d it leaves (1 - step |A d|^2 / |d|^2) d, and an exact projection would keep that.
+    """
+    inputs = np.random.default_rng(0).standard_normal((_GAIN_PROBES, network.input.size))
+    images = network.evaluate(inputs, np.zeros((_GAIN_PROBES, network.readings.size)))
+    differences = np.diff(images, axis=0)
+    return bool(step * np.square(differences @ matrix.T).sum() > 2 * np.square(differences).sum())
+
+
 def checked_residual(
-    builder: ProgramBuilder, image: int, earlier: int, blanks: list[np.ndarray], usual: float = 0.0
+    builder: ProgramBuilder,
+    image: int,
+    earlier: int,
+    blanks: list[np.ndarray],
+    usual: float = 0.0,
+    *,
+    unstable: bool = False,
 ) -> int:
     """The buffer of |y - A image|, with `Status.DIVERGED` raised where that is too large.
 
@@ -48,6 +69,7 @@ def checked_residual(
         earlier: The buffer of y - A x for the iterate before `image`, or `NONE`.
         blanks: An image that the solver can give without looking at y, and any that it drifts to.
         usual: A residual up to this is never flagged.
+        unstable: What `is_unstable` says of the step.
     """
     matrix, y, count = builder.matrix, builder.readings, len(builder.matrix)
     blank_readings = matrix @ blanks[0]
@@ -60,6 +82,11 @@ def checked_residual(
     residual = builder.compute(Op.SUM_SQUARES, 1, misfit)
     floor = [_ALLOWANCE * energies[0] + usual]
     limit = builder.write(Op.SUM_SQUARES, builder.buffer(1), y, scale=_ALLOWANCE, bias=floor)
+
+    def share_of_blank(share: float) -> int:
+        blank_misfit = builder.compute(Op.MAP, count, y, bias=-blank_readings)
+        return builder.compute(Op.SUM_SQUARES, 1, blank_misfit, scale=share, bias=[usual])
+
     if earlier != NONE:
         previous = builder.compute(Op.SUM_SQUARES, 1, earlier)
         drift = builder.write(Op.MAP, builder.buffer(1), bias=[_ALLOWANCE * energies.max()])
@@ -70,9 +97,11 @@ def checked_residual(
         change = builder.compute(Op.MAP, count, earlier, scale=-1, addend=misfit)
         swing = builder.compute(Op.SUM_SQUARES, 1, change, scale=1 / _SWING)
         calm = builder.compute(Op.MAP, 1, previous, addend=residual)
-        blank_misfit = builder.compute(Op.MAP, count, y, bias=-blank_readings)
-        share = builder.compute(Op.SUM_SQUARES, 1, blank_misfit, scale=_KEPT_OF_BLANK, bias=[usual])
+        share = share_of_blank(_KEPT_OF_BLANK)
         stricter = builder.compute(Op.MAP, 1, previous, scale=_KEPT_OF_PREVIOUS, addend=share)
         builder.write(Op.SELECT, limit, stricter, aux=(calm, swing))
+    if unstable:
+        most = share_of_blank(_KEPT_IF_UNSTABLE)
+        builder.write(Op.FLAG, src=residual, aux=[most], count=Status.DIVERGED)
     builder.write(Op.FLAG, src=residual, aux=[limit], count=Status.DIVERGED)
     return builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)

@@ -12,7 +12,7 @@ from pycsgan.lowering.emit import emit
 from pycsgan.lowering.network import call_module, check_module
 from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Op, Program
-from pycsgan.solvers.divergence import checked_residual, drifting_blanks
+from pycsgan.solvers.divergence import checked_residual, drifting_blanks, is_unstable
 from pycsgan.solvers.iteration import (
     Linear,
     Start,
@@ -83,7 +83,9 @@ def build_npgd(
         image = emit(builder, clamped)[0].buffer
     builder.write(Op.SNAPSHOT, src=image)
     blanks = drifting_blanks(networks[modules[-1]], len(steps))
-    residual = checked_residual(builder, image, earlier, blanks, float(residual_limit or 0))
+    unstable = preconditioner is None and is_unstable(steps[-1], matrix, networks[modules[-1]])
+    usual = float(residual_limit or 0)
+    residual = checked_residual(builder, image, earlier, blanks, usual, unstable=unstable)
     if residual_limit is not None:
         flag_above(builder, residual, math.sqrt(residual_limit))
     return builder.finish(image, residual, metadata)

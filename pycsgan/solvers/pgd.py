@@ -18,7 +18,7 @@ from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.program import NONE, Op, Program, Status
 from pycsgan.solvers.arguments import count
 from pycsgan.solvers.descent import Descent
-from pycsgan.solvers.divergence import blank_image, checked_residual, drifting_blanks
+from pycsgan.solvers.divergence import blank_image, checked_residual, drifting_blanks, is_unstable
 from pycsgan.solvers.iteration import (
     Projection,
     iterate,
@@ -63,7 +63,8 @@ def build_pgd(
     z = graph.leaf(z0.size, builder.write(Op.MAP, builder.buffer(z0.size), bias=z0))
     stages = [(step, _latent_projection(builder, network, z, descent))] * iterations
     image, earlier = iterate(builder, stages, start)
-    return _finish(builder, image, earlier, [blank_image(network, z0)], metadata)
+    blanks = [blank_image(network, z0)]
+    return _finish(builder, image, earlier, blanks, metadata, is_unstable(step, matrix, network))
 
 
 def build_hybrid(
@@ -96,7 +97,8 @@ def build_hybrid(
     projections += [first_search] + [search] * (refinements - 1)
     stages = [(step, projection) for projection in projections]
     image, earlier = iterate(builder, stages, start)
-    return _finish(builder, image, earlier, drifting_blanks(projector, len(stages)), metadata)
+    blanks = drifting_blanks(projector, len(stages))
+    return _finish(builder, image, earlier, blanks, metadata, is_unstable(step, matrix, network))
 
 
 def build_latent_descent(
@@ -155,6 +157,8 @@ def _finish(
     earlier: int,
     blanks: list[np.ndarray],
     metadata: dict[str, Any],
+    unstable: bool = False,
 ) -> Program:
     builder.write(Op.SNAPSHOT, src=image)
-    return builder.finish(image, checked_residual(builder, image, earlier, blanks), metadata)
+    residual = checked_residual(builder, image, earlier, blanks, unstable=unstable)
+    return builder.finish(image, residual, metadata)
