@@ -1,5 +1,6 @@
 """The paper's methods through ``pycsgan.fit``, down to the native engine."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import nn
 from torch.nn.functional import linear
 
 import pycsgan
+from pycsgan.training.checkpoint import History
 from pycsgan.training.paper import PAPER_METHODS, Inverse, PaperMethod, fit
 
 QUIET = {"progress": False, "threads": 1, "device": "cpu"}
@@ -57,11 +59,24 @@ class Regression(nn.Module):
 @pytest.mark.parametrize("shape", [(5, 4, 3), (3, 4, 5), (30,)])
 def test_networks_and_decoder_agree_on_the_order_of_pixels(shape, monkeypatch):
     images, A = problem(shape)
-    monkeypatch.setattr(fit, "train_generator", lambda prior, task, plan: (Regression(task), None))
+    images = images[..., ::-1]  # Negative strides, as after turning BGR into RGB.
+    monkeypatch.setattr(fit, "train_generator", lambda _, task, plan: (Regression(task), History()))
     monkeypatch.setattr(fit, "train_inverse", lambda *arguments: (nn.Flatten(), None))
     decoder = pycsgan.fit(images, A, method=small("mcdcgan", step=0.01), **QUIET)
     assert decoder.shape == shape
     assert relative_error(decoder, images) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:.*worse than the mean")
+@pytest.mark.parametrize("refinements", [0, 1])
+def test_readings_unlike_the_training_images_are_flagged(refinements):
+    images, A = problem((6, 5))
+    method = small("mlpgan", step=0.01, refinements=refinements)
+    decoder = pycsgan.fit(images[40:], A, method=method, steps=3, **QUIET)
+    y = decoder.measure(images[:40])
+    assert pycsgan.Status.UNUSUAL not in decoder.decode(y).status
+    for spoiled in (1000 * y, -y, np.roll(y, 1, axis=1), images[:40].reshape(40, -1) @ A[::-1].T):
+        assert (decoder.decode(spoiled).status == pycsgan.Status.UNUSUAL).all()
 
 
 @pytest.mark.parametrize("unit", [1e-6, 2000])
@@ -70,7 +85,7 @@ def test_step_size_suits_the_matrix_in_any_units(unit, monkeypatch):
     basis = torch.linalg.svd(torch.tensor(images), full_matrices=False).Vh[:2]
     generator, inverse = nn.Linear(2, 30, bias=False), nn.Linear(30, 2, bias=False)
     generator.weight.data, inverse.weight.data = basis.T, basis
-    monkeypatch.setattr(fit, "train_generator", lambda *arguments: (generator, None))
+    monkeypatch.setattr(fit, "train_generator", lambda *arguments: (generator, History()))
     monkeypatch.setattr(fit, "train_inverse", lambda *arguments: (inverse, None))
     decoder = pycsgan.fit(images, unit * A, method=small("dcgan", iterations=20), **QUIET)
     assert relative_error(decoder, images) < 1e-3
@@ -87,11 +102,21 @@ def test_settings_reach_the_decoder_and_both_stages_resume(tmp_path):
     first = pycsgan.fit(images, A, **options)
     assert first.metadata.items() >= {"solver": "hybrid", "iterations": 2, "step": 0.01}.items()
     saved = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
-    assert set(saved) == {"run", "run.inverse"}
+    assert set(saved) == {"run", "run.inverse-4"}
     y = first.measure(images[:4])
     again = pycsgan.fit(images, A, **options)
     np.testing.assert_array_equal(again.decode(y).image, first.decode(y).image)
     assert saved == {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+@pytest.mark.filterwarnings("ignore:.*worse than the mean")
+def test_more_minutes_continue_the_generator_and_train_a_new_inverse(tmp_path, monkeypatch):
+    ticks = itertools.count(step=10.0)
+    monkeypatch.setattr("pycsgan.training.loop.time.monotonic", lambda: next(ticks))
+    options = {"method": small("mlpgan", step=0.01), "checkpoint": tmp_path / "run", **QUIET}
+    for minutes in (0.7, 1.4):
+        pycsgan.fit(*problem((6, 5)), minutes=minutes, **options)
+    assert {path.name for path in tmp_path.iterdir()} == {"run", "run.inverse-3", "run.inverse-6"}
 
 
 def test_what_cannot_work_is_refused_before_training():
