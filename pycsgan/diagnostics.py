@@ -8,7 +8,7 @@ measurements as `y`: each row fixes one set G(. | y), and every comparison stays
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +17,11 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.lowering.network import call_module, check_module
-from pycsgan.lowering.tracing import float64_copy
+from pycsgan.lowering.tracing import Float64Mode, float64_copy
+from pycsgan.operators.grid import checked_shape
 from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.sensor import as_images, sensing_matrix
+from pycsgan.solvers.arguments import count, positive
 
 __all__ = [
     "Convergence",
@@ -133,7 +135,7 @@ def estimate_rec(
     generator: nn.Module,
     A: Any,
     *,
-    latent: int,
+    latent: int | Sequence[int],
     y: Any = None,
     pairs: int = 4096,
     search: int = 0,
@@ -145,10 +147,8 @@ def estimate_rec(
     Random pairs describe typical differences. `search` Adam steps then push the most extreme
     pairs further, towards the worst case that the theorems speak of.
     """
-    _require_counts(1, latent=latent, pairs=pairs)
-    _require_counts(0, search=search)
-    G = _Network(generator, y)
-    z = torch.randn(pairs, 2, latent, dtype=torch.float64, generator=_random(seed))
+    pairs, search = count("pairs", pairs), count("search", search, least=0)
+    G, z = _Network(generator, y), _latents((pairs, 2), latent, seed)
     rows = torch.arange(pairs)
     matrix = torch.tensor(sensing_matrix(A, G(z[:1, 0], rows[:1]).shape[1:], order))
 
@@ -195,9 +195,9 @@ def projector_gaps(
     The minimum is sought by `steps` Adam steps from G⁺(x), so each gap is a lower estimate.
     Rows of `y`, if any, go with the points in turn.
     """
-    _require_counts(1, steps=steps)
+    steps, lr = count("steps", steps), positive("lr", lr)
     G, G_plus = _Network(generator, y), _Network(inverse, y)
-    images = torch.tensor(as_images(points, np.float64))
+    images = torch.from_numpy(as_images(points, np.float64).copy())
     if len(images) == 0 or not images.isfinite().all():
         raise ValueError(f"points must be one or more finite images; got {tuple(images.shape)}")
     gaps = []
@@ -222,7 +222,7 @@ def check_convergence(
     inverse: nn.Module,
     A: Any,
     *,
-    latent: int,
+    latent: int | Sequence[int],
     y: Any = None,
     iterations: int = 10,
     images: int = 8,
@@ -234,12 +234,12 @@ def check_convergence(
 
     A conditional generator keeps its row of `y` throughout, while x* is measured afresh.
     """
-    _require_counts(1, iterations=iterations, images=images)
+    iterations, images = count("iterations", iterations), count("images", images)
     rec = estimate_rec(generator, A, latent=latent, y=y, pairs=pairs, order=order, seed=seed)
     G, G_plus, rows = _Network(generator, y), _Network(inverse, y), torch.arange(images)
-    truth = G(torch.randn(images, latent, dtype=torch.float64, generator=_random(seed + 1)), rows)
+    truth = G(_latents((images,), latent, seed + 1), rows)
     matrix = torch.tensor(sensing_matrix(A, truth.shape[1:], order))
-    x, residuals, errors, delta = torch.zeros_like(truth), [], [], 0.0
+    x, residuals, errors, visited, delta = torch.zeros_like(truth), [], [], [], 0.0
     for _ in range(iterations + 1):
         w = x + rec.step * ((truth - x).flatten(1) @ matrix.T @ matrix).view(x.shape)
         x = G(G_plus(w, rows), rows)
@@ -248,11 +248,11 @@ def check_convergence(
         residuals.append(_squared_norms((x - truth).flatten(1) @ matrix.T))
         errors.append(_squared_norms(x - truth))
         # x* is in the range too, and may be nearer to w than the local search gets.
-        known = _squared_norms(w - x) - _squared_norms(w - truth)
-        delta = max(delta, float(known.max()), projector_gaps(generator, inverse, w, y=y).max())
-    return Convergence(
-        rec, float(delta), torch.stack(residuals).numpy(), torch.stack(errors).numpy()
-    )
+        delta = max(delta, float((_squared_norms(w - x) - _squared_norms(w - truth)).max()))
+        visited.append(w)
+    gaps = projector_gaps(generator, inverse, torch.cat(visited), y=G.conditions(rows))
+    delta = max(delta, float(gaps.max()))
+    return Convergence(rec, delta, torch.stack(residuals).numpy(), torch.stack(errors).numpy())
 
 
 class _Network:
@@ -264,12 +264,16 @@ class _Network:
         if y is not None:
             self._y = torch.tensor(np.atleast_2d(as_real_array(y, "y")).astype(np.float64))
 
+    def conditions(self, rows: Tensor) -> Tensor | None:
+        return None if self._y is None else self._y[rows % len(self._y)]
+
     def __call__(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        outputs: Tensor = (
-            self._module(inputs)
-            if self._y is None
-            else call_module(self._module, inputs, self._y[rows % len(self._y)])
-        )
+        # A first layer that works in place must not change the caller's latents or images.
+        inputs, y = inputs.clone(), self.conditions(rows)
+        with Float64Mode():
+            outputs: Tensor = (
+                self._module(inputs) if y is None else call_module(self._module, inputs, y)
+            )
         return outputs
 
 
@@ -296,11 +300,6 @@ def _squared_norms(batch: Tensor) -> Tensor:
     return batch.flatten(1).square().sum(1)
 
 
-def _random(seed: int) -> torch.Generator:
-    return torch.Generator().manual_seed(seed)
-
-
-def _require_counts(least: int, **counts: int) -> None:
-    for name, count in counts.items():
-        if count < least:
-            raise ValueError(f"{name} must be at least {least}; got {count}")
+def _latents(counts: tuple[int, ...], latent: int | Sequence[int], seed: int) -> Tensor:
+    shape = (*counts, *checked_shape(latent, "latent"))
+    return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))

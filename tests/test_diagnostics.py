@@ -48,6 +48,23 @@ def test_matlab_order_gives_the_same_constants():
     np.testing.assert_allclose(actual.measured, expected.measured)
 
 
+class Careless(nn.Module):
+    """Takes a shaped latent, changes it in place, and casts it."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = GENERATOR
+
+    def forward(self, z):
+        return self.layers(z.mul_(2).float().flatten(1))
+
+
+def test_any_generator_that_compiles_can_be_examined():
+    A = matrix_with([0.5, 1.0, 4.0])
+    rec = diagnostics.estimate_rec(Careless(), A, latent=(3, 1, 1), pairs=10, search=100)
+    assert (rec.alpha, rec.beta) == pytest.approx((0.5, 4), rel=1e-3)
+
+
 def test_srec_constants_are_tight():
     rec = diagnostics.estimate_rec(GENERATOR, matrix_with([0.5, 1.0, 4.0]), latent=3)
     slack = rec.srec_slack(1.0)
@@ -58,7 +75,7 @@ def test_srec_constants_are_tight():
 
 
 def test_projector_gap_is_the_inverses_own_error():
-    points = RANDOM.standard_normal((300, 3, 4))
+    points = RANDOM.standard_normal((300, 3, 4))[::-1]
     assert diagnostics.projector_gaps(GENERATOR, EXACT, points, steps=5).max() < 1e-12
     gaps = diagnostics.projector_gaps(GENERATOR, SHIFTED, points)
     np.testing.assert_allclose(gaps, SHIFT @ SHIFT, rtol=1e-3)
@@ -117,5 +134,5 @@ def test_hopeless_arguments_are_refused():
         diagnostics.estimate_rec(GENERATOR, np.eye(5), latent=3)
     with pytest.raises(ValueError, match=r"images of shape \(3, 4\)"):
         diagnostics.projector_gaps(GENERATOR, EXACT, np.zeros((2, 4, 3)))
-    with pytest.raises(ValueError, match="pairs must be at least 1"):
+    with pytest.raises(ValueError, match="pairs must be from 1"):
         diagnostics.estimate_rec(GENERATOR, np.eye(12), latent=3, pairs=0)

@@ -77,7 +77,7 @@ def test_the_seed_alone_decides_the_result():
 def test_the_callers_state_is_left_alone():
     threads, state = torch.get_num_threads(), torch.get_rng_state()
     handler = signal.getsignal(signal.SIGINT)
-    run(threads=threads + 1)
+    run(steps=1, threads=threads + 1)
     assert torch.equal(torch.get_rng_state(), state)
     assert torch.get_num_threads() == threads
     assert signal.getsignal(signal.SIGINT) is handler
