@@ -27,7 +27,18 @@ __all__ = [
     "load",
 ]
 
-_SUBMODULES = ("admm", "diagnostics", "metrics", "models", "npgd", "operators", "pgd", "torch_ops")
+_SUBMODULES = (
+    "admm",
+    "diagnostics",
+    "evaluation",
+    "files",
+    "metrics",
+    "models",
+    "npgd",
+    "operators",
+    "pgd",
+    "torch_ops",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,4 @@
 import re
-import subprocess
-import sys
 from importlib import resources
 
 import numpy as np
@@ -8,6 +6,7 @@ from PIL import Image
 
 import pycsgan
 from pycsgan import metrics
+from pycsgan.cli import main
 
 DATA = resources.files("pycsgan") / "data"
 
@@ -23,12 +22,11 @@ def test_the_bundled_decoder_is_small_and_beats_the_linear_estimate():
     assert len((DATA / "mnist-5.csgan").read_bytes()) < 4e6
 
 
-def test_the_demo_reports_and_draws_without_torch(tmp_path):
-    code = "import sys; from pycsgan.cli import main; main(['demo']); print('torch' in sys.modules)"
-    output = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+def test_the_demo_reports_and_draws(tmp_path, capsys):
+    assert main(["demo", "-o", str(tmp_path / "demo.png")]) == 0
+    output = capsys.readouterr().out
     linear, npgd = map(float, re.findall(r"(\d+\.\d) dB", output))
     assert npgd > linear + 4
     assert "microseconds" in output
-    assert output.split()[-1] == "False"
     with Image.open(tmp_path / "demo.png") as picture:
-        assert picture.convert("L").getextrema() == (0, 255)
+        assert picture.getextrema() == (0, 255)

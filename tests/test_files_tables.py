@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from pycsgan.files import read_array, read_measurements, tables
+from pycsgan.files import read_measurements, tables
+from pycsgan.files.measurements import read_array
 
 M = 9
 Y = np.round(np.random.default_rng(0).normal(0, 2000, (11, M)), 2)

@@ -1,29 +1,70 @@
 """`pycsgan info`: what was built, what this machine has, and what a decoder holds."""
 
-import argparse
-import json
+import math
+from argparse import Namespace
 from typing import Any
 
 import pycsgan
-from pycsgan.runtime.decoder import bundled_names
+from pycsgan.cli import console, options
+from pycsgan.runtime.decoder import Decoder, bundled_names
 from pycsgan.runtime.engine import describe, usable_cores
+from pycsgan.runtime.program import NONE
+
+_MOST_SHOWN = 8
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
+    parser = options.add_command(
+        subparsers,
         "info",
-        help="show what was built and what was found, or describe a decoder",
-        description="Show the back ends that were built and the devices that were found.",
-        epilog="examples: pycsgan info; pycsgan info mnist-5 --json",
+        run,
+        "Describe a decoder, or this installation. Without a decoder, it shows the back ends that "
+        "were built and the devices that were found.",
+        "",
+        "camera.csgan --json",
     )
-    parser.add_argument("decoder", nargs="?", help="describe this bundled name or .csgan file")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.set_defaults(run=run)
+    parser.add_argument("decoder", nargs="?", metavar="DECODER", help="a .csgan file, or mnist-5")
 
 
-def run(options: argparse.Namespace) -> None:
-    facts = _installation() if options.decoder is None else _decoder(options.decoder)
-    print(json.dumps(facts, indent=2) if options.json else "\n".join(_lines(facts)))
+def run(arguments: Namespace) -> None:
+    if arguments.decoder is None:
+        facts = _installation()
+    else:
+        facts = describe_decoder(pycsgan.load(arguments.decoder, threads=1))
+    console.show(arguments, facts, _lines(facts))
+
+
+def summary(decoder: Decoder) -> str:
+    kind = "reading" if decoder.detector is None else "raw count"
+    return f"{console.counted(decoder.readings, kind)} to {console.size(decoder.shape)} values"
+
+
+def describe_decoder(decoder: Decoder) -> dict[str, Any]:
+    from pycsgan.runtime.readout import Readout
+
+    rows, detector = decoder.with_detector(None).readings, decoder.detector
+    metadata = decoder.metadata
+    facts = {
+        "readings": decoder.readings,
+        "shape": decoder.shape,
+        "sensor": {
+            "kind": decoder.operator.description["kind"]
+            if decoder.program.matrix == NONE
+            else "dense",
+            "rows": rows,
+            "sampling ratio": rows / math.prod(decoder.shape),
+        },
+    }
+    if detector is not None:
+        facts["detector"] = {
+            "frame": Readout.of(detector, decoder.operator).layout,
+            **vars(detector),
+        }
+    if isinstance(metadata, dict):  # These two only point at arrays, and are described above.
+        metadata = {
+            key: item for key, item in metadata.items() if key not in ("detector", "operator")
+        }
+    return facts | {"metadata": metadata}
 
 
 def _installation() -> dict[str, Any]:
@@ -35,17 +76,13 @@ def _installation() -> dict[str, Any]:
     }
 
 
-def _decoder(name: str) -> dict[str, Any]:
-    decoder = pycsgan.load(name, threads=1)
-    return {"readings": decoder.readings, "shape": decoder.shape, "metadata": decoder.metadata}
-
-
 def _lines(facts: dict[str, Any]) -> list[str]:
     lines = []
     for name, value in facts.items():
         if isinstance(value, dict):
             lines += [f"{name}:", *(f"  {line}" for line in _lines(value))]
+        elif isinstance(value, list | tuple) and len(value) > _MOST_SHOWN:
+            lines.append(f"{name}: {len(value)} values, starting with {value[0]}")
         else:
-            lines.append(f"{name}: {value}")
-    # A file's metadata is someone else's text, and must not drive the terminal.
-    return ["".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines]
+            lines.append(f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {value}")
+    return lines

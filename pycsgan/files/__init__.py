@@ -9,16 +9,18 @@ from pycsgan.files.conversions import (
 )
 from pycsgan.files.images import read_images
 from pycsgan.files.matrices import read_hadamard, read_matrix
-from pycsgan.files.measurements import Recording, open_measurements, read_array, read_measurements
+from pycsgan.files.measurements import Recording, open_measurements, read_dark, read_measurements
+from pycsgan.files.writers import check_apart
 
 __all__ = [
     "Decoded",
     "Recording",
+    "check_apart",
     "decode_file",
     "export_patterns",
     "measure_to_file",
     "open_measurements",
-    "read_array",
+    "read_dark",
     "read_hadamard",
     "read_images",
     "read_matrix",

@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ import numpy as np
 from pycsgan.files.containers import Source
 from pycsgan.files.measurements import open_measurements
 from pycsgan.files.pictures import Levels, channels_last, is_folder, wants_pictures, write_pictures
-from pycsgan.files.writers import PIECE_VALUES, Piece, check_apart, write_arrays
+from pycsgan.files.stored import PIECE_VALUES
+from pycsgan.files.writers import Piece, check_apart, peek, write_arrays
 from pycsgan.operators.grid import Grid, whole
 from pycsgan.runtime.atomic import replacing
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.program import Status
+from pycsgan.runtime.progress import progress_bar
 from pycsgan.runtime.result import RARE_SHARE
 
 LISTED_FRAMES = 20
@@ -77,7 +79,7 @@ def decode_file(
         stored = recording.stored
         done = Decoded(stored.name + (stored.note and f" ({stored.note})"))
         done.shape = recording.frames + decoder.shape
-        advance = stack.enter_context(_progress(progress, len(recording), "decode"))
+        advance = stack.enter_context(progress_bar(progress, len(recording), "decode"))
         log = None
         if status is not None:
             log = stack.enter_context(stack.enter_context(replacing(status)).open("w"))
@@ -119,8 +121,8 @@ def measure_to_file(
     dtype: Any = None,
     seed: int = 0,
     progress: bool = False,
-) -> None:
-    """Write the (N, readings) that the sensor would record for (N, *shape) `images`.
+) -> np.dtype:
+    """Write the (N, readings) that the sensor would record for `images`, and return their type.
 
     Args:
         snr_db: Add white noise to each frame, this far below its readings' power.
@@ -146,12 +148,19 @@ def measure_to_file(
             advance(len(y))
             yield {"y": y if dtype is None else _stored_as(y, np.dtype(dtype))}
 
-    with _progress(progress, len(images), "measure") as advance:
-        write_arrays(output, (len(images),), pieces())
+    with progress_bar(progress, len(images), "measure") as advance:
+        first, rest = peek(pieces())
+        write_arrays(output, (len(images),), rest)
+    return first["y"].dtype
 
 
 def export_patterns(
-    decoder: Decoder, output: Source, *, magnify: int = 1, format: str = "png"
+    decoder: Decoder,
+    output: Source,
+    *,
+    magnify: int = 1,
+    format: str = "png",
+    progress: bool = False,
 ) -> Levels | None:
     """Write the patterns to show, one for each reading and in order. Returns black and white.
 
@@ -183,11 +192,13 @@ def export_patterns(
             if magnify > 1:
                 part = channels_last(part).repeat(magnify, 1).repeat(magnify, 2)
                 part = part[..., 0] if grid.channels == 1 else part
+            advance(len(part))
             yield {"patterns": part}
 
     levels = (0.0, 1.0) if binary and is_folder(output) else (min(least, 0.0), max(greatest, 0.0))
     pictured = levels if wants_pictures(output) else None
-    written = _write(output, (len(patterns),), pieces(), pictured, format)
+    with progress_bar(progress, len(patterns), "export", "pattern") as advance:
+        written = _write(output, (len(patterns),), pieces(), pictured, format)
     return written and (min(least, 0.0), max(greatest, 0.0))
 
 
@@ -225,15 +236,3 @@ def _stored_as(y: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if not ((limits.min <= values) & (values <= limits.max)).all():
         raise ValueError(f"readings from {y.min():g} to {y.max():g} do not fit in {dtype}")
     return values.astype(dtype)
-
-
-@contextmanager
-def _progress(shown: bool, total: int, label: str) -> Iterator[Any]:
-    """A function to call with each piece's number of frames."""
-    if not shown:
-        yield lambda count: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(total=total, desc=label, unit="frame", leave=False) as bar:
-        yield bar.update

@@ -17,8 +17,11 @@ from pycsgan.files.containers import (
     split_source,
 )
 from pycsgan.files.messages import setting
-from pycsgan.files.stored import Index, Stored, check_size, mapped
+from pycsgan.files.stored import PIECE_VALUES, Index, Stored, check_size, mapped
 from pycsgan.files.tables import TABLE_SUFFIXES, open_table
+from pycsgan.operators.storage import Sensor
+from pycsgan.runtime.detector import Detector
+from pycsgan.runtime.readout import Readout
 
 USUAL_NAMES = ("y", "measurements", "measurement", "readings", "counts", "frames")
 _BYTE_ORDERS = {"little": "<", "big": ">"}
@@ -39,7 +42,7 @@ class Recording:
         return math.prod(self.frames)
 
     def pieces(self, most: int) -> Iterator[np.ndarray]:
-        """Every frame in order, in arrays (count, readings) of up to `most` frames; at least one."""
+        """Every frame in order, as at least one array (count, readings) of up to `most` frames."""
         frames = self.frames or (1,)
         if not len(self):
             yield np.empty((0, self.readings), np.float32)
@@ -138,8 +141,22 @@ def open_measurements(
         yield recording
 
 
+def read_dark(source: Source, detector: Detector, sensor: Sensor, **options: Any) -> Detector:
+    """`detector`, with the mean of a recording made without light as its dark level.
+
+    `sensor` is the (m, n) matrix or the operator, and `options` are those of `open_measurements`.
+    """
+    readings = Readout.of(replace(detector, dark=0.0, saturation=None), sensor).size
+    with open_measurements(source, readings, **options) as recording:
+        if not len(recording):
+            raise ValueError(f"{source} holds no frames")
+        pieces = recording.pieces(max(1, PIECE_VALUES // readings))
+        total = sum(piece.sum(0, np.float64) for piece in pieces)
+        return replace(detector, dark=total / len(recording))
+
+
 def read_array(source: Source, usual_names: tuple[str, ...] = ()) -> np.ndarray:
-    """Any one array, such as a dark frame or a list of rows, from a container or a table."""
+    """Any one array, such as a list of rows, from a container or a table."""
     path, variable = split_source(source)
     with ExitStack() as stack:
         if is_container(path):

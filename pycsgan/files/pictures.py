@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from pycsgan.files.containers import Source
-from pycsgan.files.writers import PIECE_VALUES, Piece, check_room, peek, spooled, spooled_pieces
+from pycsgan.files.stored import PIECE_VALUES
+from pycsgan.files.writers import Piece, check_room, peek, spooled, spooled_pieces
 from pycsgan.operators.grid import Grid
 from pycsgan.runtime.atomic import checked_target, replacing
 from pycsgan.runtime.program import Status

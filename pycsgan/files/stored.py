@@ -13,6 +13,9 @@ from pycsgan.runtime.arrays import as_real_array
 MAX_BYTES = 16 << 30
 """The most that is read into memory at once. All of CelebA at 64x64 is 2.3 GiB."""
 
+PIECE_VALUES = 1 << 20
+"""About how many values of a long array are in memory at a time."""
+
 MATLAB_TYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }

@@ -20,7 +20,6 @@ Piece = dict[str, np.ndarray]
 
 MAX_MAT_BYTES = 1 << 28
 """SciPy builds a .mat file in memory."""
-PIECE_VALUES = 1 << 20
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
 _RAW_SUFFIXES = (".bin", ".raw")

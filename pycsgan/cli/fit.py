@@ -1,0 +1,187 @@
+"""`pycsgan fit`: example images and a sensor to a decoder."""
+
+import argparse
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pycsgan
+from pycsgan.cli import console, info, options
+from pycsgan.runtime.atomic import checked_target
+from pycsgan.runtime.detector import Detector
+
+_TRAINING = ("minutes", "steps", "seed", "method", "snr_db", "iterations", "batch_size", "report")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = options.add_command(
+        subparsers,
+        "fit",
+        run,
+        "Train a decoder for a sensor, on images like those it will see. If it is interrupted, "
+        "the same command resumes.",
+        "scenes/ A.npy -o camera.csgan",
+        "photos.zip rig.mat:Phi --order F --size 32 --grey --minutes 20 -o camera.csgan",
+        "scenes/ --hadamard 128 --scheme interleaved --dark 200 --light unknown -o camera.csgan",
+        "scenes/ --learn 25 --patterns binary -o camera.csgan",
+    )
+    parser.add_argument("images", metavar="IMAGES", help=options.IMAGES_HELP)
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="a .csgan file")
+    _add_sensor(parser)
+    options.add_detector(parser)
+    group = options.add_resizing(parser)
+    group.add_argument("--grey", action="store_true", help="reduce colour to luminance")
+    group.add_argument("--limit", type=int, metavar="N", help="take only the first N images")
+    options.add_frame_axis(group)
+
+    group = parser.add_argument_group("training")
+    budget = group.add_mutually_exclusive_group()
+    budget.add_argument("--minutes", type=float, help="how long to train (default: 5)")
+    budget.add_argument("--steps", type=int, metavar="N", help="train for N steps, repeatably")
+    group.add_argument("--seed", type=int, help="(default: 0)")
+    group.add_argument(
+        "--snr-db", type=_snr, metavar="DB|high", help="the sensor's SNR, if known; high if quiet"
+    )
+    group.add_argument("--method", help="unrolled (the default), or one of the paper's recipes")
+    group.add_argument("--iterations", type=int, metavar="N", help="NPGD iterations (default: 3)")
+    group.add_argument("--batch-size", type=int, metavar="N", help="images in a step")
+    group.add_argument(
+        "--checkpoint", metavar="FILE", help="keep this (default: OUT.unfinished, until the end)"
+    )
+    group.add_argument("--report", metavar="FOLDER", help="write loss curves and samples here")
+    group.add_argument("--device", help="where to train (default: a GPU if there is one)")
+    group.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: all)")
+    options.add_progress(parser)
+
+
+def _add_sensor(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the sensor")
+    source = group.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "matrix",
+        nargs="?",
+        metavar="MATRIX",
+        help="(m, n) or a stack of patterns in a .npy, .npz, .mat or HDF5 FILE[:VARIABLE]; a "
+        "CSV; or a folder of the patterns' pictures",
+    )
+    source.add_argument("--hadamard", type=int, metavar="M", help="the first M Hadamard patterns")
+    source.add_argument("--gaussian", type=int, metavar="M", help="M Gaussian patterns, by --seed")
+    source.add_argument("--learn", type=int, metavar="M", help="learn M patterns as well")
+    group.add_argument(
+        "--order",
+        choices=["C", "F"],
+        help="F if a row acts on MATLAB's x(:), C if on the image row by row; a 2-D matrix from "
+        "a .mat or text file needs it",
+    )
+    group.add_argument(
+        "--block", type=options.sides, metavar="HxW", help="MATRIX measures each such block"
+    )
+    group.add_argument(
+        "--ordering",
+        metavar="NAME|FILE",
+        help="of --hadamard: natural, sequency (the default), cake-cutting, zig-zag, or a list",
+    )
+    group.add_argument(
+        "--first-row", type=int, choices=[0, 1], help="the number that such a list starts from"
+    )
+    group.add_argument(
+        "--patterns", choices=["real", "signs", "binary"], help="of --learn: any, +-1 or 0/1"
+    )
+
+
+def _snr(text: str) -> float | str:
+    try:
+        return text if text == "high" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected decibels, or high; got {text!r}") from None
+
+
+def run(arguments: Namespace) -> None:
+    from pycsgan.files import check_apart, read_dark, read_images
+
+    output, dark = arguments.output, options.dark_file(arguments)
+    checkpoint = arguments.checkpoint or f"{output}.unfinished"
+    _check_options(arguments)
+    options.check_decoder_name(output)
+    checked_target(output)
+    check_apart([output, checkpoint], [arguments.images, arguments.matrix, dark])
+    check_apart([arguments.report], [arguments.images])
+    settings = options.detector_keywords(arguments)
+    detector = Detector(**settings) if settings or dark else None
+
+    reading = options.given(arguments, "size", "crop", "grey", "limit", "frame_axis")
+    images = read_images(arguments.images, **reading)
+    sensor = _sensor(arguments, images)
+    if detector is not None and dark is not None:
+        detector = read_dark(dark, detector, sensor)
+    try:
+        decoder = pycsgan.fit(
+            images,
+            sensor,
+            detector=detector,
+            checkpoint=checkpoint,
+            progress=console.shows_progress(arguments),
+            **options.given(arguments, *_TRAINING, "patterns", "device", "threads"),
+        )
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("The same command resumes" * Path(checkpoint).exists()) from None
+    decoder.save(output)
+    if arguments.checkpoint is None:
+        for name in (checkpoint, f"{checkpoint}.inverse"):  # The paper's recipes keep two.
+            Path(name).unlink(missing_ok=True)
+
+    facts = decoder.metadata
+    lines = [
+        f"Wrote {output}: {info.summary(decoder)}, from {console.counted(len(images), 'image')}"
+    ]
+    if "linear_validation_mse" in facts:
+        lines.append(
+            f"MSE on held-out images: {facts['validation_mse']:.3g}, against "
+            f"{facts['linear_validation_mse']:.3g} for the linear estimate"
+        )
+    console.show(arguments, {"output": output, **info.describe_decoder(decoder)}, lines)
+
+
+def _check_options(arguments: Namespace) -> None:
+    """An option that would be ignored is a misunderstanding, and training takes long."""
+    needs = {
+        "block": ["matrix"],
+        "order": ["matrix", "hadamard"],
+        "ordering": ["hadamard"],
+        "first_row": ["ordering"],
+        "patterns": ["learn"],
+    }
+    for name, others in needs.items():
+        if options.given(arguments, name) and not options.given(arguments, *others):
+            wanted = " or ".join(
+                "MATRIX" if other == "matrix" else f"--{other}" for other in others
+            )
+            raise ValueError(f"--{name.replace('_', '-')} applies only with {wanted}")
+    if arguments.learn is not None and options.dark_file(arguments):
+        raise ValueError(
+            "with --learn, --dark must be a count; pycsgan calibrate takes frames later"
+        )
+
+
+def _sensor(arguments: Namespace, images: np.ndarray) -> Any:
+    from pycsgan import operators
+    from pycsgan.files import read_hadamard, read_matrix
+    from pycsgan.operators.walsh import ORDERINGS
+
+    shape = images.shape[1:]
+    if arguments.learn is not None:
+        return arguments.learn
+    if arguments.gaussian is not None:
+        return operators.gaussian(arguments.gaussian, shape, **options.given(arguments, "seed"))
+    if arguments.hadamard is not None and arguments.ordering in (None, *ORDERINGS):
+        named = options.given(arguments, "ordering", "order")
+        return operators.hadamard(shape, arguments.hadamard, **named)
+    if arguments.hadamard is not None:
+        listed = options.given(arguments, "first_row", "order")
+        return read_hadamard(arguments.ordering, shape, arguments.hadamard, **listed)
+    matrix = read_matrix(arguments.matrix, arguments.block or shape, order=arguments.order)
+    if arguments.block is None:
+        return matrix
+    return operators.blockwise(matrix, shape, arguments.block)
