@@ -5,7 +5,7 @@ import re
 from enum import Enum
 
 _LONGEST = 64
-_MISSING = re.compile(r"|-|#?n/?a|null|none|-?nan\(ind\)|#[a-z]+(/0)?[!?]", re.IGNORECASE)
+_MISSING = re.compile(r"|#?n/?a|null|none|-?nan\(ind\)|#[a-z]+(/0)?[!?]", re.IGNORECASE)
 _SPECIAL = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '’\u00a0\u202f]\d{3})+(\.\d*)?")

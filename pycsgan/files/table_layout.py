@@ -85,13 +85,18 @@ def find_layout(
     decimal = decimal or _decimal_mark(name, separator, [cells[index] for index in numeric])
     if columns is not None:
         return Layout(separator, decimal, first_line, header, width, _named(columns, width), "")
-    kept = _reading_columns(numeric, cells, header, decimal, length) if width > 1 else numeric
+    # A lone column that counts is a list of rows if no frame is looked for, and else an index.
+    listed = width == 1 and length is None
+    kept = numeric if listed else _reading_columns(numeric, cells, header, decimal, length)
+    if length is not None:
+        _check_order(name, length, header, cells, kept)
     left_out = [
         f"column {index + 1} ({(header[0][index] if header else '') or cells[index][0]!r:.40})"
         for index in sorted(set(range(width)) - set(kept))
-        if any(cells[index])
+        if any(cells[index]) or any(row[index] for row in header)
     ]
-    note = f"left out {listing(left_out)}" if left_out else ""
+    notes = [f"left out {listing(left_out)}"] * bool(left_out)
+    note = "; ".join(notes + [f"from line {first_line}"] * (first_line > 1))
     if not kept:
         raise ValueError(
             f"{name} has no column of readings: {note}. Write numbers without units, or choose "
@@ -145,7 +150,10 @@ def _split(name: str, lines: Sequence[str], separator: str) -> tuple[int, list[R
         # A damaged first row must raise an error as later ones do, and not pass for a title.
         wide = len(usual) >= 4 and kinds[place].count(Kind.NUMBER) >= len(usual) / 4
         titled = Kind.TEXT in kinds[place]
-        return kinds[place] == usual or not titled or (wide and len(rows[place]) >= len(usual) - 1)
+        indexed = len(rows[place]) == len(usual) and kinds[place][0] is usual[0] is not Kind.TEXT
+        if indexed or (wide and len(rows[place]) >= len(usual) - 1):
+            return True
+        return kinds[place] == usual or not titled
 
     start = next((place for place in range(len(rows)) if is_data(place)), len(rows) - 1)
     header = [
@@ -210,7 +218,7 @@ def _reading_columns(
     length: int | None,
 ) -> list[int]:
     def is_label(index: int) -> bool:
-        names = [row[index] for row in header]
+        names = [row[index] for row in header] if len(cells) > 1 else []
         if any(map(_AXIS_NAME.fullmatch, names)) or (index == 0 and names and not any(names)):
             return True
         start = cells[index][:_CONVINCING_RUN]
@@ -219,9 +227,32 @@ def _reading_columns(
         return _counts(_values(cells[index], decimal))
 
     kept = [index for index in numeric if not is_label(index)]
-    while kept and len(kept) != length and is_axis(_values(cells[kept[0]], decimal)):
+    while (
+        len(cells) > 1
+        and kept
+        and len(kept) != length
+        and is_axis(_values(cells[kept[0]], decimal))
+    ):
         del kept[0]
     return kept
+
+
+def _check_order(
+    name: str, length: int, header: list[Row], cells: list[tuple[str, ...]], kept: list[int]
+) -> None:
+    """Labels such as y0, y1, y10, y2 may mean a table that was sorted, or patterns that were."""
+    if len(kept) == length:
+        runs = [[row[index] for index in kept] for row in header]
+    else:
+        runs = [list(column[:length]) for index, column in enumerate(cells) if index not in kept]
+    for labels in runs:
+        matches = [re.fullmatch(r"\D*(\d{1,9})\D*", label) for label in labels]
+        numbers = [int(match[1]) for match in matches if match]
+        if len(numbers) == length and _counts(np.sort(numbers)) and numbers != sorted(numbers):
+            raise ValueError(
+                f"{name} numbers its readings out of order: {listing(labels)}. Sort them; or if "
+                f"that is the decoder's order, name their columns with {setting('columns', 'LIST')}"
+            )
 
 
 def _named(columns: str, width: int) -> list[int]:

@@ -111,7 +111,7 @@ def _plain(row: Row, layout: Layout) -> "array[float] | None":
 
 
 def _careful(place: str, first: bool, row: Row, layout: Layout) -> "array[float]":
-    remedy = f"pass over titles with {setting('skip', 'LINES')}" if first else "mend or remove it"
+    remedy = "mend it" + f", or if it is a title, give {setting('skip', 'LINES')}" * first
     if _SUMMARY.fullmatch(row[0].strip(" :")):
         raise ValueError(f"{place}: {row[0]!r} starts a summary, not a frame; remove that line")
     extra = any(kind(cell) is Kind.NUMBER for cell in row[layout.width :])
