@@ -10,6 +10,9 @@ from pycsgan.runtime.engine import DEVICES, PRECISIONS, usable_cores
 from pycsgan.runtime.fileformat import serialize
 
 ROOT = Path(__file__).parents[1]
+HALF_TOLERANCE = 1e-2
+# For tests of the CUDA back end. The kernels are optimised whatever the build type is.
+WITHOUT_CPU = {"CSGAN_CPU": "OFF", "CMAKE_BUILD_TYPE": "None"}
 
 
 def run(command, **options):
@@ -18,11 +21,16 @@ def run(command, **options):
     return done
 
 
-def build(folder, source=ROOT, **definitions):
-    """The runner's path. `definitions` are CMake's, such as CSGAN_SANITIZE="thread"."""
+def configure(folder, source=ROOT, **definitions):
+    """`definitions` are CMake's, such as CSGAN_SANITIZE="thread"."""
     definitions = {"CSGAN_CUDA": "OFF", "CSGAN_TESTS": "ON", "CSGAN_WERROR": "ON"} | definitions
     flags = [f"-D{name}={value}" for name, value in definitions.items()]
-    run(["cmake", "-S", source, "-B", folder, "-G", "Ninja", *flags])
+    return run(["cmake", "-S", source, "-B", folder, "-G", "Ninja", *flags])
+
+
+def build(folder, **options):
+    """The runner's path. `options` go to `configure`."""
+    configure(folder, **options)
     run(["cmake", "--build", folder, "--parallel", str(usable_cores())])
     return Path(folder) / "tests" / "native" / "csgan_runner"
 
@@ -33,18 +41,18 @@ def decode_files(
     """Decodes `PATH.in` with each decoder file. `runner` is a path, or a command as a list."""
     command = runner if isinstance(runner, list) else [runner]
     settings = [DEVICES.index(device), PRECISIONS.index(precision), kernels, threads]
-    run([*command, *map(str, settings), *paths], **options)
+    return run([*command, *map(str, settings), *paths], **options)
 
 
 def check_cases(runner, folder, cases, frames, tolerance=TOLERANCE, **options):
-    """Asserts that every case decodes correctly. `options` go to `decode_files`."""
+    """Asserts that every case decodes correctly; returns stderr. Options go to `decode_files`."""
     paths = [Path(folder) / f"{case.name}.{frames}.csgan" for case in cases]
     for case, path in zip(cases, paths, strict=True):
         path.write_bytes(serialize(case.program))
         case.frames(frames).tofile(f"{path}.in")
         for stale in ("out", "error"):
             Path(f"{path}.{stale}").unlink(missing_ok=True)
-    decode_files(runner, paths, **options)
+    done = decode_files(runner, paths, **options)
     for case, path in zip(cases, paths, strict=True):
         refusal = Path(f"{path}.error")
         assert not refusal.exists(), f"{case.name}: {refusal.read_text()}"
@@ -53,3 +61,4 @@ def check_cases(runner, folder, cases, frames, tolerance=TOLERANCE, **options):
         images, residuals, statuses, history = np.split(np.fromfile(f"{path}.out", "f4"), ends)
         images = images.reshape(frames, pixels)
         check(case, images, residuals, statuses.view(np.int32), history, tolerance)
+    return done.stderr

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 from conformance import TINY_CASES
-from native_runner import build, check_cases, run
+from native_runner import WITHOUT_CPU, build, check_cases, configure, run
 
 pytestmark = [
     pytest.mark.native,
     pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH"),
 ]
 
-ARCHITECTURES = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90"}
+ARCHITECTURES = {"sm_75", "sm_80", "sm_86", "sm_90"}
 KERNEL_REPORT = re.compile(
     r"Compiling entry function '(\w+)' for '(\w+)'\n.*\n"
     r" *(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
@@ -33,10 +33,7 @@ def runner(folder):
     launcher = folder / "keep-report"
     launcher.write_text(f'#!/bin/sh\n"$@" -Xptxas=-v 2>"{folder}/$$.ptxas" || exec "$@"\n')
     launcher.chmod(0o755)
-    # Host code is left unoptimised to save time. That does not change the kernels.
-    return build(
-        folder, CSGAN_CUDA="ON", CMAKE_BUILD_TYPE="None", CMAKE_CUDA_COMPILER_LAUNCHER=launcher
-    )
+    return build(folder, CSGAN_CUDA="ON", CMAKE_CUDA_COMPILER_LAUNCHER=launcher, **WITHOUT_CPU)
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +71,25 @@ def test_machine_without_gpu_is_told_so(runner, tmp_path):
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     with pytest.raises(AssertionError, match=missing):
         check_cases(runner, tmp_path, TINY_CASES[:1], 1, device="cuda", env=hidden)
+
+
+@pytest.mark.parametrize(
+    ("complaint", "reason"),
+    [
+        ("error: #error pycsgan needs CUDA 12.3 or later", "nvcc is older than 12.3"),
+        ("error: #error -- unsupported GNU version!", "nvcc rejects the host compiler"),
+    ],
+)
+def test_unusable_nvcc_leaves_a_build_for_the_cpu_unless_cuda_was_demanded(
+    tmp_path, complaint, reason
+):
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text(f"#!/bin/sh\necho '{complaint}' >&2\nexit 1\n")
+    nvcc.chmod(0o755)
+    done = configure(tmp_path, CSGAN_CUDA="AUTO", CMAKE_CUDA_COMPILER=nvcc)
+    assert f"Building for the CPU alone, because {reason}" in done.stderr
+    stand_in = "CMakeFiles/csgan.dir/csrc/core/no_cuda.cpp.o"
+    run(["cmake", "--build", tmp_path, "--target", stand_in])
+    assert f"because {reason}".encode() in (tmp_path / stand_in).read_bytes()
+    with pytest.raises(AssertionError, match=f"CSGAN_CUDA is ON, but {reason}"):
+        configure(tmp_path, CSGAN_CUDA="ON")

@@ -6,14 +6,14 @@ This checks logic only. It is not a run on a GPU, and says nothing about speed.
 import functools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from conformance import CASES, TINY_CASES, Case
 from conformance_instructions import READINGS, mixture, start
-from native_runner import ROOT, build, check_cases, decode_files, run
+from native_runner import HALF_TOLERANCE, ROOT, WITHOUT_CPU, build, check_cases, decode_files, run
 
 from pycsgan.lowering.interpreter import interpret
 from pycsgan.runtime.fileformat import deserialize, serialize
@@ -21,9 +21,12 @@ from pycsgan.runtime.program import Activation, Op, Status
 
 pytestmark = pytest.mark.native
 
-HALF_TOLERANCE = 1e-2
 BY_NAME = {case.name: case for case in CASES}
 PRODUCT_CASES = [case for case in TINY_CASES if case.name.startswith(("conv", "dense", "data"))]
+# What the table calls large, but for single products and wide networks: operators, ADMM, long maps.
+MEDIUM_CASES = [
+    case for case in CASES if case.large and not re.search(r"^(conv|dense|data)|wide", case.name)
+]
 # Between them they span several tiles in rows, in columns and in depth, all of them ragged.
 LARGE_CASES = [
     BY_NAME[name]
@@ -92,12 +95,18 @@ def amplified(random, gain, weight_scale=1.0):
 EVERYTHING = Case("everything", everything)
 
 
+def at_four(kernels):
+    """These kernels for 2 to 4 frames. Each batch size is self-tested, so the rest are cheap."""
+    return f"block,{kernels},block"
+
+
 @dataclass(frozen=True)
 class Emulator:
     runner: Path
     folder: Path
 
     def options(self, kernels, **machine):
+        machine = {"threads": 64} | machine  # A thread costs time even when it has no work.
         variables = {f"CSGAN_EMULATED_{name.upper()}": str(v) for name, v in machine.items()}
         precision = "fp16" if re.search("[A-E]", kernels) else "fp32"
         env = os.environ | variables | {"TSAN_OPTIONS": "halt_on_error=1"}
@@ -107,7 +116,7 @@ class Emulator:
         options = self.options(kernels, **machine)
         if options["precision"] == "fp16":
             options["tolerance"] = HALF_TOLERANCE
-        check_cases(self.runner, self.folder, cases, frames, **options)
+        return check_cases(self.runner, self.folder, cases, frames, **options)
 
     def write(self, case):
         path = self.folder / f"{case.name}.csgan"
@@ -131,8 +140,8 @@ class Emulator:
 
 def make_emulator(factory, sanitizers):
     folder = factory.mktemp("emulation")
-    definitions = {"CSGAN_SANITIZE": sanitizers, "CMAKE_BUILD_TYPE": "None"}
-    return Emulator(build(folder / "build", CSGAN_CUDA="EMULATED", **definitions), folder)
+    definitions = {"CSGAN_CUDA": "EMULATED", "CSGAN_SANITIZE": sanitizers} | WITHOUT_CPU
+    return Emulator(build(folder / "build", **definitions), folder)
 
 
 @pytest.fixture(scope="module")
@@ -149,25 +158,38 @@ def tsan(tmp_path_factory):
     ("kernels", "frames", "machine"),
     [
         ("block", 3, {}),
-        ("cluster4", 2, {"reversed": 1, "threads": 64}),
-        ("layers:x,overlap:y", 3, {"reversed": 1}),
-        ("layers:x,layers:c", 3, {}),
-        ("layers:x,overlap:B", 3, {}),
+        ("block,cluster4,block", 2, {"reversed": 1}),
+        ("overlap:x,block", 1, {"reversed": 1}),
+        (at_four("layers:c"), 3, {}),
     ],
 )
 def test_conformance_table(asan, kernels, frames, machine):
-    asan.check(TINY_CASES, kernels, frames, **machine)
+    asan.check(TINY_CASES + MEDIUM_CASES, kernels, frames, **machine)
 
 
-@pytest.mark.parametrize("letter", "xyzfabcdeABCDE")
-def test_each_product_kernel(asan, letter):
-    asan.check(PRODUCT_CASES, f"layers:x,layers:{letter},layers:x", 3)
-    asan.check(LARGE_CASES, f"layers:x,layers:{letter},layers:x", 3, reversed=1)
+def test_conformance_table_on_tensor_cores(asan):
+    asan.check(TINY_CASES, at_four("overlap:B"), 3)
 
 
-@pytest.mark.parametrize("kernels", ["block", "cluster16"])
-def test_one_launch_on_large_layers(asan, kernels):
-    asan.check([*LARGE_CASES, BY_NAME["npgd-preconditioned"]], kernels, 1)
+def test_rest_of_conformance_table(asan):
+    rest = [case for case in CASES if case.large and case not in MEDIUM_CASES + LARGE_CASES]
+    asan.check(rest, "layers:z", 1, sms=1)
+
+
+@pytest.mark.parametrize(("index", "letter"), list(enumerate("xyzabcdeABCDE")))
+def test_each_product_kernel(asan, index, letter):
+    cases = PRODUCT_CASES[index % 3 :: 3] + LARGE_CASES
+    asan.check(cases, at_four(f"layers:{letter}"), 3, reversed=index % 2)
+
+
+def test_fused_data_step(asan):
+    asan.check([case for case in CASES if case.name.startswith("data_step")], "layers:f", 11)
+
+
+@pytest.mark.parametrize(("kernels", "threads"), [("block", 512), ("cluster16,block", 128)])
+def test_one_launch_with_many_threads(asan, kernels, threads):
+    cases = [*TINY_CASES[::9], *LARGE_CASES, BY_NAME["npgd-preconditioned"]]
+    asan.check(cases, kernels, 1, threads=threads)
 
 
 @pytest.mark.parametrize("letter", "xyz")
@@ -177,18 +199,18 @@ def test_layouts_for_as_many_multiprocessors_as_an_h100(asan, letter):
 
 
 def test_tensor_cores_of_sm_75(asan):
-    asan.check(PRODUCT_CASES[::3], "layers:x,layers:C,layers:x", 2, gpu="sm_75")
+    asan.check(PRODUCT_CASES[::3], at_four("layers:C"), 2, gpu="sm_75")
 
 
 @pytest.mark.parametrize("kernels", ["", "block", "layers:f", "layers:z", "layers:b"])
 def test_more_frames_than_the_workspace_holds(asan, kernels):
     names = ["data_step-17x9-preconditioned", "conv-3x3", "bad_frames", "nested_loops"]
-    asan.check([BY_NAME[name] for name in names], kernels, 37, gpu="sm_75", threads=64)
+    asan.check([BY_NAME[name] for name in names], kernels, 37, gpu="sm_75")
 
 
 @pytest.mark.parametrize("kernels", ["block", "layers:x"])
 def test_long_loops(asan, kernels):
-    asan.check([Case("long_loops", long_loops)], kernels, 2, threads=64)
+    asan.check([Case("long_loops", long_loops)], kernels, 2)
 
 
 @pytest.mark.parametrize("kernels", ["cluster2", "layers:z", "layers:f", "layers:a", "layers:E"])
@@ -198,7 +220,7 @@ def test_order_of_blocks_changes_no_bit(asan, kernels):
     np.testing.assert_array_equal(asan.decode(EVERYTHING, readings, kernels, reversed=1), forward)
 
 
-@pytest.mark.parametrize("kernels", ["cluster8", "layers:C"])
+@pytest.mark.parametrize("kernels", ["block,cluster8,block", at_four("layers:C")])
 def test_bundled_decoder_keeps_its_quality(asan, kernels):
     data = ROOT / "pycsgan" / "data"
     program = deserialize((data / "mnist-5.csgan").read_bytes())
@@ -239,22 +261,49 @@ def test_half_precision_refuses_a_model_that_underflows(asan):
 @pytest.mark.parametrize("kernels", ["cluster2", "overlap:y"])
 @pytest.mark.parametrize("check", ["streams", "capture", "second-gpu"])
 def test_calls_on_streams(asan, check, kernels):
-    asan.call(check, BY_NAME["adam"], kernels, threads=64)
+    asan.call(check, BY_NAME["adam"], kernels)
 
 
 @pytest.mark.parametrize("kernels", ["cluster2", "layers:x"])
 def test_long_decode_has_small_graphs_and_can_be_interrupted(asan, kernels):
     case = Case("longer_loops", lambda random: long_loops(random, outer=5, inner=[400]))
-    asan.call("long-decode", case, kernels, threads=64)
+    asan.call("long-decode", case, kernels)
 
 
 @pytest.mark.parametrize("kernels", ["cluster2", "overlap:x"])
 def test_settled_loop_is_left_unless_there_is_a_history(tsan, kernels):
-    tsan.call("settling", Case("counted_passes", counted_passes), kernels, threads=64)
+    tsan.call("settling", Case("counted_passes", counted_passes), kernels)
+
+
+def test_tuning_is_silent_when_every_candidate_works(asan):
+    assert asan.check([BY_NAME["conv-3x3"]], "", 1, sms=1) == ""
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("refused", "CUDA failed in cudaLaunchKernelEx"), ("lost", "test frame came out wrong")],
+)
+def test_tuning_passes_over_broken_kernels_and_names_them(asan, fault, cause):
+    said = asan.check([BY_NAME["conv-3x3"]], "", 1, overlap=fault, sms=1)
+    assert re.fullmatch(f'(pycsgan: passed over the CUDA kernels "overlap:.*{cause}.*\n)+', said)
+
+
+def test_tuning_names_the_kernels_that_made_the_gpu_unusable(asan):
+    with pytest.raises(AssertionError, match='while trying the CUDA kernels "overlap:'):
+        asan.check([BY_NAME["conv-3x3"]], "", 1, overlap="fatal")
+
+
+def test_tuning_fails_if_no_kernels_decode_the_test_frame(asan):
+    program = BY_NAME["dense-1to33"].program
+    constants = list(program.constants)
+    constants[program.test_image] = constants[program.test_image] + 1
+    wrong = Case("wrong", lambda _: replace(program, constants=constants))
+    with pytest.raises(AssertionError, match="test frame came out wrong"):
+        asan.check([wrong], "", 1)
 
 
 def test_tuning_is_kept_and_can_be_pinned(asan):
-    asan.call("tuning", BY_NAME["npgd-preconditioned"], threads=64)
+    asan.call("tuning", BY_NAME["npgd-preconditioned"])
 
 
 @pytest.mark.parametrize("machine", [{}, {"reversed": 1}])
@@ -300,10 +349,10 @@ def test_description(asan):
 @pytest.mark.parametrize("kernels", ["block", "cluster2", *(f"layers:{x}" for x in "xyzfaeAE")])
 def test_no_races(tsan, kernels):
     if kernels.startswith("layers"):
-        tsan.check([EVERYTHING], f"layers:y,{kernels},layers:y", 2)
+        tsan.check([EVERYTHING], at_four(kernels), 2)
     else:
         names = ["adam", "select", "flags", "maps_in_place", "npgd-1", "resample-up"]
-        tsan.check([EVERYTHING, *(BY_NAME[name] for name in names)], kernels, 1, threads=64)
+        tsan.check([EVERYTHING, *(BY_NAME[name] for name in names)], kernels, 1)
 
 
 def test_no_races_in_gradient_step(tsan):
@@ -325,6 +374,6 @@ def test_removing_any_barrier_is_caught(tsan, barrier, kernels):
     if barrier.startswith("data_step"):
         attempt = functools.partial(tsan.call, "gradient-step")
     else:
-        attempt = functools.partial(tsan.check, [EVERYTHING], kernels, 1, threads=64)
+        attempt = functools.partial(tsan.check, [EVERYTHING], kernels, 1)
     with pytest.raises(AssertionError, match=r"ThreadSanitizer|emulated GPU fault"):
         attempt(skip_barrier=barrier)

@@ -6,9 +6,8 @@ namespace csgan {
 namespace {
 
 [[noreturn]] void refuse() {
-  fail(CSGAN_ERROR_DEVICE,
-       "this pycsgan was built without CUDA. Install the CUDA toolkit, put nvcc on PATH, and "
-       "install pycsgan again");
+  fail(CSGAN_ERROR_DEVICE, "this pycsgan was built without CUDA, because " CSGAN_WHY_NO_CUDA
+                           ". Install it again with a working nvcc on PATH");
 }
 
 }  // namespace
@@ -17,7 +16,7 @@ const Backend& cuda_backend() {
   static constexpr Backend backend = {
       [](const Program&, const csgan_model_options&) -> std::unique_ptr<Model> { refuse(); },
       [](const csgan_gradient_step_args&) { refuse(); },
-      [] { return std::string("built: no\n"); },
+      [] { return std::string("built: no\nreason: " CSGAN_WHY_NO_CUDA "\n"); },
   };
   return backend;
 }

@@ -3,17 +3,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/self_test.h"
-#include "cuda/layer_path.h"
-#include "cuda/one_launch_path.h"
-#include "cuda/staging.h"
+#include "cuda/path_maker.h"
 
 namespace csgan::cuda {
 namespace {
-
-// Half precision leaves about 1e-3. This allows for solvers that magnify it, and still catches a
-// model whose values underflow.
-constexpr float kHalfTestTolerance = 0.05f;
 
 class CudaContext final : public Context {
  public:
@@ -22,9 +15,12 @@ class CudaContext final : public Context {
         kernels_(format_plans(plans)),
         stagings_{Staging(program), Staging(program)} {
     for (size_t index = 0; index < plans.size(); ++index) {
+      const Plan& plan = plans[index];
       const uint32_t capacity = program.capacities[index];
-      test(plans[index], capacity);
-      paths_.push_back(make_path(plans[index], capacity, Job().loop_limit));
+      paths_.push_back(maker_.test(plan, capacity, stagings_[0]));
+      // A one-launch path takes any loop limit. Keeping it spares a cudaFree, which would wait for
+      // all the GPU's streams, perhaps in the middle of a caller's capture.
+      if (plan.cluster_size == 0) paths_.back() = maker_.make(plan, capacity, Job().loop_limit);
     }
     CSGAN_CUDA_CHECK(cudaStreamSynchronize(stream_.get()));
   }
@@ -39,7 +35,7 @@ class CudaContext final : public Context {
   bool decode(const Job& job) override {
     const DeviceScope scope(program_.device.index);
     scope.require();
-    return decode_staged(job, nullptr);
+    return decode_staged(job);
   }
 
   void enqueue(const Job& job, void* handle) override {
@@ -63,26 +59,6 @@ class CudaContext final : public Context {
   }
 
  private:
-  std::unique_ptr<Path> make_path(const Plan& plan, uint32_t capacity, int32_t loop_limit) {
-    if (plan.cluster_size > 0) {
-      return std::make_unique<OneLaunchPath>(program_, plan.cluster_size, stream_.get());
-    }
-    if (!own_workspace_) {
-      own_workspace_.emplace(program_, stream_.get());
-      captured_workspace_.emplace(program_, stream_.get());
-    }
-    return std::make_unique<LayerPath>(program_, plan, capacity, loop_limit, *own_workspace_,
-                                       *captured_workspace_, stream_.get());
-  }
-
-  void test(const Plan& plan, uint32_t capacity) {
-    const std::unique_ptr<Path> path = make_path(plan, capacity, kTestLoopLimit);
-    replay_test_frame(
-        program_.program, std::min(capacity, 2u),
-        [&](const Job& job) { decode_staged(job, path.get()); },
-        plan.uses_half() ? kHalfTestTolerance : 0);
-  }
-
   const Path& path_for(const Batch& batch) const {
     const std::vector<uint32_t>& capacities = program_.capacities;
     return *paths_[std::lower_bound(capacities.begin(), capacities.end(), batch.frames) -
@@ -112,7 +88,7 @@ class CudaContext final : public Context {
   }
 
   // While the GPU works on one staging buffer, this thread empties and refills the other.
-  bool decode_staged(const Job& job, const Path* forced) {
+  bool decode_staged(const Job& job) {
     const Submission submission{stream_.get(), false, job.interrupted ? &waiter_ : nullptr};
     const size_t room = stagings_[0].room(job), rounds = divide_up(job.frames, room);
     waiter_.start(job);
@@ -122,8 +98,7 @@ class CudaContext final : public Context {
         const size_t first = round * room;
         const Batch batch =
             staging.load(slice(job, program_.layout, first, std::min(room, job.frames - first)));
-        after(idle_, true, submission.stream,
-              [&] { (forced ? *forced : path_for(batch)).run(batch, submission); });
+        after(idle_, true, submission.stream, [&] { path_for(batch).run(batch, submission); });
         CSGAN_CUDA_CHECK(cudaEventRecord(staging.ready(), submission.stream));
       }
       if (round > 0) {
@@ -144,8 +119,7 @@ class CudaContext final : public Context {
   std::optional<unsigned long long> last_capture_;
   Staging stagings_[2];
   Waiter waiter_;
-  std::optional<WorkspaceMemory> own_workspace_;
-  std::optional<WorkspaceMemory> captured_workspace_;
+  PathMaker maker_{program_, stream_.get(), true};
   std::vector<std::unique_ptr<Path>> paths_;  // for each capacity
 };
 

@@ -200,10 +200,11 @@ class Translator {
     add(step);
   }
 
-  // Readings come in the sensor's units, which may be far outside the range of half precision.
+  // Readings come in the sensor's units, which may be far outside the range of half precision. A
+  // product's count marks any other layer that has to stay in float32.
   void add_layer(const Instruction& instruction, const Window& window) {
-    const bool half =
-        half_ && instruction.src != program_.readings && instruction.weight != program_.matrix;
+    const bool half = half_ && instruction.count == 0 && instruction.src != program_.readings &&
+                      instruction.weight != program_.matrix;
     add_product(start_step(Kind::kProduct, instruction), window, instruction.weight, half,
                 Role::kLayer, {});
   }

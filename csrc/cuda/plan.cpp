@@ -15,10 +15,6 @@ std::string family(char first, int count) {
   return letters;
 }
 
-bool is_half(char letter) {
-  return kHalfLetter <= letter && letter < kHalfLetter + kBlockTileCount;
-}
-
 std::string float_letters() {
   return family(kDirectLetter, kThreadTileCount) + family(kFloatLetter, kBlockTileCount);
 }
@@ -76,6 +72,10 @@ Plan parse_plan(const DeviceProgram& program, const std::string& text, bool half
 }
 
 }  // namespace
+
+bool is_half(char letter) {
+  return kHalfLetter <= letter && letter < kHalfLetter + kBlockTileCount;
+}
 
 bool Plan::uses_half() const { return std::any_of(letters.begin(), letters.end(), is_half); }
 

@@ -14,6 +14,8 @@ constexpr char kFloatLetter = 'a';
 constexpr char kHalfLetter = 'A';
 constexpr char kFusedLetter = 'f';  // a whole data step
 
+bool is_half(char letter);
+
 constexpr int kClusterSizes[] = {1, 2, 4, 8, 16};
 
 // How batches up to one of the program's capacities run.

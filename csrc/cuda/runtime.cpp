@@ -1,5 +1,7 @@
 #include "cuda/runtime.h"
 
+#include <dlfcn.h>
+
 #include <cstring>
 
 namespace csgan::cuda {
@@ -13,6 +15,19 @@ Owned own(const char* call, Create create) {
   typename Owned::pointer handle = nullptr;
   check(create(&handle), call);
   return Owned(handle, release);
+}
+
+// The runtime reports GPU 0 for a thread that has none, and cudaSetDevice(0) would then start that
+// GPU and take memory on it. Only the driver can put a thread back as it was.
+struct Driver {
+  void* library = dlopen(CSGAN_CUDA_DRIVER, RTLD_LAZY);
+  int (*get_context)(void**) = reinterpret_cast<int (*)(void**)>(dlsym(library, "cuCtxGetCurrent"));
+  int (*set_context)(void*) = reinterpret_cast<int (*)(void*)>(dlsym(library, "cuCtxSetCurrent"));
+};
+
+const Driver& driver() {
+  static const Driver found;
+  return found;
 }
 
 }  // namespace
@@ -37,16 +52,16 @@ void check(cudaError_t result, const char* call) {
   }
 }
 
-DeviceScope::DeviceScope(int index) noexcept : index_(index) {
-  result_ = cudaGetDevice(&previous_);
-  if (result_ == cudaSuccess && previous_ != index_) result_ = cudaSetDevice(index_);
+DeviceScope::DeviceScope(int index) noexcept {
+  knows_previous_ = driver().get_context(&previous_context_) == 0;
+  result_ = cudaSetDevice(index);
   if (result_ == cudaSuccess) result_ = cudaThreadExchangeStreamCaptureMode(&capture_mode_);
   relaxed_ = result_ == cudaSuccess;
 }
 
 DeviceScope::~DeviceScope() {
   if (relaxed_) cudaThreadExchangeStreamCaptureMode(&capture_mode_);
-  if (previous_ >= 0 && previous_ != index_) cudaSetDevice(previous_);
+  if (knows_previous_) driver().set_context(previous_context_);
 }
 
 void DeviceScope::require() const { check(result_, "cudaSetDevice"); }

@@ -17,6 +17,7 @@ void check(cudaError_t result, const char* call);
 // Makes a GPU current, and puts the caller's back afterwards. Meanwhile this thread's allocations
 // and waits do not break a graph capture that is under way elsewhere in the process. It does not
 // throw, so that destructors can use it; whoever goes on to use the GPU calls `require` first.
+// The GPU must have passed require_device.
 class DeviceScope {
  public:
   explicit DeviceScope(int index) noexcept;
@@ -26,8 +27,8 @@ class DeviceScope {
   void require() const;
 
  private:
-  int index_;
-  int previous_ = -1;
+  void* previous_context_ = nullptr;
+  bool knows_previous_;
   cudaStreamCaptureMode capture_mode_ = cudaStreamCaptureModeRelaxed;
   bool relaxed_ = false;
   cudaError_t result_;

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 
-#include "cuda/layer_path.h"
 #include "cuda/one_launch_path.h"
+#include "cuda/path_maker.h"
 
 namespace csgan::cuda {
 namespace {
@@ -19,10 +20,15 @@ constexpr float kEnoughMilliseconds = 2;
 constexpr int kShortKernelRepeats = 4;
 constexpr double kShortKernelWork = 2e8;
 
+// The letters to choose among, each set a fallback for the one before.
+using LetterFilter = bool (*)(char);
+constexpr LetterFilter kLetterFilters[] = {[](char) { return true; },
+                                           [](char letter) { return !is_half(letter); },
+                                           [](char letter) { return letter == kDirectLetter; }};
+
 class Tuner {
  public:
-  explicit Tuner(const DeviceProgram& program)
-      : program_(program), workspace_(program, stream_.get()) {
+  explicit Tuner(const DeviceProgram& program) : program_(program) {
     const size_t frames = program.capacities.back();
     const float* test_frame = program.program.floats(program.program.test_readings);
     std::vector<float> readings;
@@ -43,29 +49,60 @@ class Tuner {
                       kTuningLoopLimit};
     Plan best;
     float least = INFINITY;
-    const auto consider = [&](const Plan& plan, const Path& path) {
-      const float taken = time([&] { path.run(batch, {stream_.get()}); });
-      if (taken < least) best = plan;
-      least = std::min(least, taken);
+    const auto consider = [&](const Plan& plan) {
+      return attempt(plan, [&] {
+        const std::unique_ptr<Path> path = maker_.make(plan, capacity, kTuningLoopLimit);
+        const float taken = time([&] { path->run(batch, {stream_.get()}); });
+        if (taken >= least) return;
+        maker_.test(plan, capacity, staging_);
+        best = plan;
+        least = taken;
+      });
     };
-    const std::string letters = choose_letters(batch);
-    for (const bool overlap : {false, true}) {
-      if (overlap && !program_.device.has_overlap) continue;
-      const Plan plan{0, overlap, letters};
-      consider(plan, LayerPath(program_, plan, capacity, kTuningLoopLimit, workspace_, workspace_,
-                               stream_.get()));
+    for (const LetterFilter allows : kLetterFilters) {
+      const std::string letters = choose_letters(batch, allows);
+      if (!consider({0, false, letters})) continue;
+      if (program_.device.has_overlap) consider({0, true, letters});
+      break;
     }
     for (const int size : kClusterSizes) {
       // Clusters cost time unless they put idle multiprocessors to work.
       const bool may_help = size == 1 || int(capacity) * size <= program_.device.multiprocessors;
-      if (may_help && OneLaunchPath::fits(program_, size)) {
-        consider({size, false, ""}, OneLaunchPath(program_, size, stream_.get()));
-      }
+      if (may_help && OneLaunchPath::fits(program_, size)) consider({size, false, ""});
     }
+    if (least == INFINITY) throw failures_.back().second;
     return best;
   }
 
+  void report_failures() const {
+    for (const auto& [kernels, error] : failures_) {
+      std::fprintf(stderr, "pycsgan: passed over the CUDA kernels \"%s\": %s\n", kernels.c_str(),
+                   error.what());
+    }
+  }
+
  private:
+  // Whether `work`, which tries `plan`, succeeded.
+  bool attempt(const Plan& plan, const std::function<void()>& work) {
+    try {
+      work();
+      return true;
+    } catch (const Error& error) {
+      if (error.result() == CSGAN_ERROR_MEMORY) throw;
+      const std::string kernels = format_plans({plan});
+      // A refused launch is forgotten. After a kernel has faulted, every call fails.
+      if (cudaStreamSynchronize(stream_.get()) != cudaSuccess) {
+        fail(CSGAN_ERROR_DEVICE, error.what(), ", while trying the CUDA kernels \"", kernels,
+             "\". This process cannot use the GPU again; in a new one, pin other kernels");
+      }
+      const auto is_same = [&](const auto& failure) { return failure.first == kernels; };
+      if (std::none_of(failures_.begin(), failures_.end(), is_same)) {
+        failures_.emplace_back(kernels, error);
+      }
+      return false;
+    }
+  }
+
   float time(const std::function<void()>& run) {
     float least = INFINITY, total = 0;
     for (int trial = 0; trial < kTrials && (trial < 2 || total < kEnoughMilliseconds); ++trial) {
@@ -83,10 +120,10 @@ class Tuner {
 
   // Shapes are taken last to first, so a data step's first product is timed together with the
   // best kernel for its second, which the fused kernel replaces too.
-  std::string choose_letters(const Batch& batch) {
+  std::string choose_letters(const Batch& batch, LetterFilter allows) {
     std::string letters(program_.shapes.size(), kDirectLetter);
     LayerLauncher launcher(program_, batch.frames, letters);
-    const LayerLaunch launch = launcher.prepare(workspace_, stream_.get(), false);
+    const LayerLaunch launch = launcher.prepare(maker_.workspace(), stream_.get(), false);
     launch_begin(launch, batch);
     for (size_t shape = letters.size(); shape-- > 0;) {
       const size_t first = program_.shapes[shape];
@@ -101,12 +138,15 @@ class Tuner {
       };
       float least = INFINITY;
       for (const char letter : letters_for(program_, shape)) {
+        if (!allows(letter)) continue;
         launcher.set_letter(shape, letter);
-        const Graph graph = capture_graph(launch.stream, launch_steps);
-        const float taken =
-            time([&] { CSGAN_CUDA_CHECK(cudaGraphLaunch(graph.get(), launch.stream)); });
-        if (taken < least) letters[shape] = letter;
-        least = std::min(least, taken);
+        attempt({0, false, {letter}}, [&] {
+          const Graph graph = capture_graph(launch.stream, launch_steps);
+          const float taken =
+              time([&] { CSGAN_CUDA_CHECK(cudaGraphLaunch(graph.get(), launch.stream)); });
+          if (taken < least) letters[shape] = letter;
+          least = std::min(least, taken);
+        });
       }
       launcher.set_letter(shape, letters[shape]);
     }
@@ -117,9 +157,11 @@ class Tuner {
   const Stream stream_ = make_stream();
   const Event start_ = make_event(cudaEventDefault);
   const Event end_ = make_event(cudaEventDefault);
-  const WorkspaceMemory workspace_;
+  PathMaker maker_{program_, stream_.get(), false};
+  Staging staging_{program_};
   DeviceMemory readings_;
   DeviceMemory images_;
+  std::vector<std::pair<std::string, Error>> failures_;  // the first of each candidate
 };
 
 }  // namespace
@@ -128,6 +170,7 @@ std::vector<Plan> tune(const DeviceProgram& program) {
   Tuner tuner(program);
   std::vector<Plan> plans;
   for (const uint32_t capacity : program.capacities) plans.push_back(tuner.choose_plan(capacity));
+  tuner.report_failures();
   return plans;
 }
 

@@ -193,7 +193,9 @@ void check_capture() {
 
   // Making and dropping a decoder does not spoil a capture.
   stream.capture_and_launch([&] {
-    Decoder();
+    const size_t frees = counters.frees;
+    const Decoder newcomer;
+    REQUIRE(counters.frees == frees);
     again.enqueue(stream);
   });
   stream.finish();
@@ -203,6 +205,7 @@ void check_capture() {
 void check_second_gpu() {
   int current;
   const Decoder decoder(pinned_kernels, 1);
+  REQUIRE(counters.started[1] && !counters.started[0]);
   REQUIRE(cudaGetDevice(&current) == cudaSuccess && current == 0);
   const Call misplaced(decoder, 1);
   csgan_batch batch = misplaced.batch();

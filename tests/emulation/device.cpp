@@ -21,7 +21,8 @@ struct KernelLimits {
   unsigned cluster_size = 8;
 };
 
-thread_local int device = 0;
+// A thread with no context uses GPU 0. A context is the address of its GPU's `started` flag.
+thread_local bool* context = nullptr;
 std::map<const char*, Allocation> allocations;
 std::map<std::pair<int, const void*>, KernelLimits> limits;
 
@@ -44,7 +45,7 @@ cudaError_t allocate(void** data, size_t bytes, cudaMemoryType type) {
   if (const cudaError_t error = unsafe_call(counters.allocations)) return error;
   if (posix_memalign(data, kAllocationAlignment, bytes) != 0) return cudaErrorMemoryAllocation;
   std::memset(*data, 0xff, bytes);
-  allocations[static_cast<char*>(*data)] = {bytes, {type, device}};
+  allocations[static_cast<char*>(*data)] = {bytes, {type, current_device()}};
   return cudaSuccess;
 }
 
@@ -53,6 +54,7 @@ cudaError_t deallocate(void* data, cudaMemoryType type) {
   if (const cudaError_t error = unsafe_call(counters.waits)) return error;
   const auto found = allocations.find(static_cast<char*>(data));
   if (found == allocations.end() || found->second.attributes.type != type) fault("a bad free");
+  ++counters.frees;
   drain();
   allocations.erase(found);
   std::free(data);
@@ -71,7 +73,7 @@ cudaError_t read_config(const cudaLaunchConfig_t& config, const void* kernel, Gr
       grid.overlaps = attribute.val.programmaticStreamSerializationAllowed;
     }
   }
-  const KernelLimits& allowed = limits[{device, kernel}];
+  const KernelLimits& allowed = limits[{current_device(), kernel}];
   if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.threads < 1 || grid.threads > 1024) {
     return cudaErrorInvalidConfiguration;
   }
@@ -86,6 +88,7 @@ cudaError_t read_config(const cudaLaunchConfig_t& config, const void* kernel, Gr
 }  // namespace
 
 Counters counters;
+cudaError_t lasting_error;
 
 const Settings& settings() {
   static const Settings settings = [] {
@@ -94,7 +97,8 @@ const Settings& settings() {
                     gpu.rfind("sm_", 0) == 0 ? std::stoi(gpu.substr(3)) : 0,
                     std::stoi(variable("CSGAN_EMULATED_SMS", "2")),
                     std::stoi(variable("CSGAN_EMULATED_THREADS", "1024")),
-                    std::getenv("CSGAN_EMULATED_REVERSED") != nullptr,
+                    variable("CSGAN_EMULATED_REVERSED", "0") == "1",
+                    variable("CSGAN_EMULATED_OVERLAP", ""),
                     variable("CSGAN_EMULATED_SKIP_BARRIER", "")};
   }();
   return settings;
@@ -110,19 +114,35 @@ std::unique_lock<std::recursive_mutex> lock() {
   return std::unique_lock(mutex);
 }
 
-int current_device() { return device; }
+int current_device() { return context ? int(context - counters.started) : 0; }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
                    std::function<void()> run_thread) {
   const auto held = lock();
   Grid grid;
   if (const cudaError_t error = read_config(config, kernel, grid)) return error;
+  if (const std::string& failure = settings().overlap_fault; grid.overlaps && !failure.empty()) {
+    if (failure == "refused") return cudaErrorNotSupported;
+    return enqueue(config.stream, [&failure] {
+      if (failure == "fatal") lasting_error = cudaErrorIllegalAddress;
+    });
+  }
   return enqueue(config.stream, [grid, run = std::move(run_thread)] { run_grid(grid, run); });
 }
 
 }  // namespace emulation
 
 using namespace emulation;
+
+int cuCtxGetCurrent(void** current) {
+  *current = context;
+  return 0;
+}
+
+int cuCtxSetCurrent(void* current) {
+  context = static_cast<bool*>(current);
+  return 0;
+}
 
 const char* cudaGetErrorString(cudaError_t error) {
   static thread_local char text[32];
@@ -142,13 +162,14 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDevice(int* index) {
-  *index = device;
+  *index = current_device();
   return driver_state();
 }
 
 cudaError_t cudaSetDevice(int index) {
   if (index < 0 || index >= kDevices) return cudaErrorInvalidDevice;
-  device = index;
+  context = &counters.started[index];
+  *context = true;
   return driver_state();
 }
 
@@ -173,7 +194,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
 
 cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute attribute, int value) {
   const auto held = lock();
-  KernelLimits& allowed = limits[{device, kernel}];
+  KernelLimits& allowed = limits[{current_device(), kernel}];
   if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) {
     if (size_t(value) > shared_limit()) return cudaErrorInvalidValue;
     allowed.shared_bytes = value;

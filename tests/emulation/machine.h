@@ -17,6 +17,7 @@ struct Settings {
   int multiprocessors;
   int block_threads;
   bool reversed;
+  std::string overlap_fault;
   std::string skipped_barrier;
 };
 const Settings& settings();
@@ -27,6 +28,9 @@ const Settings& settings();
 // Every runtime call holds this.
 std::unique_lock<std::recursive_mutex> lock();
 int current_device();
+
+// What every wait returns once a kernel has faulted.
+extern cudaError_t lasting_error;
 
 // Runs all the work that any stream holds.
 void drain();

@@ -105,7 +105,7 @@ cudaError_t wait_for(const Nodes& nodes, const std::shared_ptr<Capture>& capture
   if (capture) return break_capture(*capture, cudaErrorStreamCaptureUnsupported);
   if (const cudaError_t error = unsafe_call(counters.waits)) return error;
   while (!are_done(nodes)) take_turn();
-  return cudaSuccess;
+  return lasting_error;
 }
 
 // Whether every node of the capture leads to the end of the stream that began it.

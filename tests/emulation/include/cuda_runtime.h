@@ -5,7 +5,8 @@
 //                                no-driver
 //   CSGAN_EMULATED_SMS           multiprocessors; the default of 2 keeps workspaces small
 //   CSGAN_EMULATED_THREADS       the block size that kernels report as their limit
-//   CSGAN_EMULATED_REVERSED      if set, blocks, warps and lanes run last to first
+//   CSGAN_EMULATED_REVERSED      if 1, blocks, warps and lanes run last to first
+//   CSGAN_EMULATED_OVERLAP       a fault in kernels that overlap: they are refused, lost or fatal
 //   CSGAN_EMULATED_SKIP_BARRIER  FILE:LINE of a barrier to leave out
 #pragma once
 
@@ -23,7 +24,7 @@
 #define __global__
 #define __device__
 #define __host__
-#define __forceinline__ inline
+#define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 
 struct alignas(8) float2 {
@@ -80,6 +81,7 @@ enum cudaError_t {
   cudaErrorInvalidResourceHandle = 400,
   cudaErrorIllegalState = 401,
   cudaErrorNotReady = 600,
+  cudaErrorIllegalAddress = 700,
   cudaErrorNotSupported = 801,
   cudaErrorStreamCaptureUnsupported = 900,
   cudaErrorStreamCaptureInvalidated = 901,
@@ -148,6 +150,10 @@ struct cudaLaunchConfig_t {
 };
 
 extern "C" {
+// These two are the driver's.
+int cuCtxGetCurrent(void** context);
+int cuCtxSetCurrent(void* context);
+
 const char* cudaGetErrorString(cudaError_t error);
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaGetDeviceCount(int* count);
@@ -201,11 +207,13 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
 // What the process has done so far.
 struct Counters {
   size_t allocations;  // of memory, streams, events and graphs
+  size_t frees;        // of memory
   size_t waits;        // by the host
   size_t graph_launches;
   size_t graph_nodes;  // instantiated
   size_t kernels_run;
   size_t thread_switches;
+  bool started[2];  // whether each GPU has a context
 };
 extern Counters counters;
 
