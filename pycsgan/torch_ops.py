@@ -14,7 +14,7 @@ from pycsgan import _native
 from pycsgan.runtime import capture
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.engine import find_engine
-from pycsgan.runtime.tensors import LIBRARY, has_tangent
+from pycsgan.runtime.tensors import LIBRARY, current_stream, has_tangent
 
 __all__ = ["decode", "gradient_step", "release_captures"]
 
@@ -78,7 +78,7 @@ def _step(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
     _native.gradient_step(
         on_gpu,
         x.get_device() if on_gpu else 0,
-        torch.cuda.current_stream(x.device).cuda_stream if on_gpu else 0,
+        current_stream(x),
         x.numel() // pixels,
         readings,
         pixels,

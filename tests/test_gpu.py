@@ -166,6 +166,13 @@ def test_a_second_gpu():
         decoder(frames(3))
 
 
+def test_a_new_thread_needs_no_gpu_of_its_own():
+    decoder, y = small_decoder("cuda"), frames(3, device="cpu")
+    with ThreadPoolExecutor(1) as pool:
+        images = pool.submit(decoder, y.numpy()).result()
+    assert_decodes(torch.from_numpy(images), y)
+
+
 def test_misplaced_requests_are_refused():
     with pytest.raises(ValueError, match="the decoder is on the CPU"):
         small_decoder()(frames(1))

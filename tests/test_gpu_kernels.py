@@ -2,8 +2,11 @@
 
 import pytest
 import torch
-from conformance import CASES
+from conformance import CASES, check
+from native_runner import HALF_TOLERANCE
 from test_conformance import run
+
+import pycsgan
 
 pytestmark = [
     pytest.mark.gpu,
@@ -36,3 +39,19 @@ def test_pinned(kernels):
             if "must fit in shared memory" not in str(error):
                 raise
     assert ran > len(_SHARES[kernels]) / 2
+
+
+@pytest.mark.parametrize("letter", "ABCDE")
+def test_tensor_cores(letter):
+    placement = {"device": "cuda", "precision": "fp16", "kernels": f"layers:{letter}"}
+    for case in CASES:
+        if case.name.startswith(("conv", "dense")):
+            decoder = pycsgan.Decoder.from_program(case.program, **placement)
+            result = decoder.decode(case.frames(5))
+            check(case, result.image, result.residual, result.status, tolerance=HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_tuning_passes_over_no_kernels(capfd, precision):
+    pycsgan.load("mnist-5", device="cuda", precision=precision)
+    assert "passed over" not in capfd.readouterr().err

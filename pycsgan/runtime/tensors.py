@@ -70,6 +70,12 @@ def has_tangent(tensor: Tensor) -> bool:
     return forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def current_stream(tensor: Tensor) -> int:
+    """The `cudaStream_t` that torch is using on the tensor's GPU, or 0 for a CPU tensor."""
+    # The call that torch.compile's own code makes. The public one builds a Python object each time.
+    return torch._C._cuda_getCurrentRawStream(tensor.get_device()) if tensor.is_cuda else 0
+
+
 def _is_intercepted(y: Tensor) -> bool:
     """Whether something must see the call, and would miss a write through a raw pointer."""
     return (
@@ -120,7 +126,7 @@ def _run(engine: Engine, y: Tensor, result: Result) -> bool:
     """Fills `result`. False if a frame is known to be bad, which on a GPU none yet is."""
     y = y.float().resolve_neg().contiguous()
     outputs = (result.image, result.residual, result.status, result.history)
-    stream = torch.cuda.current_stream(y.device).cuda_stream if y.is_cuda else 0
+    stream = current_stream(y)
     captured = context_for_capture(engine, stream)
     context = captured or engine.acquire()
     try:
