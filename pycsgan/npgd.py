@@ -57,8 +57,7 @@ def compile(
         Projector(generator, inverse),
         matrix,
         shape,
-        steps=[step] * iterations,
-        start=start,
+        **settings,
         metadata={"solver": "npgd", "order": order, **settings},
     )
     return Decoder.from_program(

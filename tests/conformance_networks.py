@@ -11,11 +11,15 @@ from torch import nn
 from pycsgan.lowering.backward import differentiable
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
-from pycsgan.lowering.graph import constant, gather, leaf
+from pycsgan.lowering.graph import clamp, constant, gather, leaf
 from pycsgan.lowering.network import lower
+from pycsgan.operators.maps import as_map
+from pycsgan.runtime.program import Op
 from pycsgan.solvers.descent import Descent
+from pycsgan.solvers.iteration import lower_to_images, network_projection
 from pycsgan.solvers.npgd import Projector, build_npgd
 from pycsgan.solvers.pgd import build_hybrid, build_latent_descent, build_pgd
+from pycsgan.solvers.unusual import flag_unusual_readings
 
 ACTIVATIONS = (nn.ReLU, partial(nn.LeakyReLU, 0.2), nn.ELU, nn.Softplus, nn.Tanh, nn.Sigmoid)
 SMOOTH_ACTIVATIONS = ACTIVATIONS[2:]
@@ -81,26 +85,26 @@ def sensor(random, shape):
 
 def npgd(random, **sizes):
     generator, inverse, shape = random_pair(random, **sizes)
-    steps, start = [0.4] * random.integers(1, 5), ("zero", "adjoint")[random.integers(2)]
+    outer = {"iterations": random.integers(1, 5), "start": ("zero", "adjoint")[random.integers(2)]}
     projector = Projector(generator, inverse)
-    return build_npgd(projector, sensor(random, shape), shape, steps=steps, start=start)
+    return build_npgd(projector, sensor(random, shape), shape, step=0.4, **outer)
 
 
 def npgd_preconditioned(random):
+    """Shaped like a trained decoder: a linear start, steps by A's pseudo-inverse, and a clamp."""
     generator, inverse, shape = random_pair(random)
     matrix = sensor(random, shape)
-    inverted = np.linalg.pinv(matrix)
-    return build_npgd(
-        Projector(generator, inverse),
-        matrix,
-        shape,
-        steps=[0, 0.5, 0.3, 0.3, 0.3],
-        start=(inverted, random.random(len(inverted))),
-        preconditioner=inverted,
-        last_step=0.9,
-        clamp=(-0.5, 0.8),
-        unusual=(np.eye(READINGS), np.ones(READINGS), 15),
-    )
+    inverted, builder = np.linalg.pinv(matrix), ProgramBuilder(matrix, shape)
+    network = lower_to_images(builder, Projector(generator, inverse), shape, "projector")
+    flag_unusual_readings(builder, network, (np.eye(READINGS), np.ones(READINGS), 15))
+    pixels, y = len(inverted), builder.readings
+    w = leaf(pixels, builder.buffer(pixels))
+    builder.write(Op.DENSE, w.buffer, y, weight=inverted, bias=random.random(pixels))
+    with builder.repeat(5):
+        x = network_projection(builder, network)(w).buffer
+        builder.write(Op.SNAPSHOT, src=x)
+        builder.data_step(w.buffer, x, as_map(matrix), as_map(inverted.T).T, y, 0.4)
+    return builder.finish(emit(builder, clamp(w, -0.5, 0.8))[0].buffer)
 
 
 def latent_search(solver, optimizer, random, **sizes):

@@ -65,8 +65,8 @@ def admm_stopping(random):
 
 def npgd(name, random):
     operator = operator_zoo.example(name)[0]
-    steps, module = [0.5 / operator.scale] * 3, any_shape_denoiser(operator.shape[1])
-    return build_npgd(module, operator, operator.image_shape, steps=steps)
+    step, module = 0.5 / operator.scale, any_shape_denoiser(operator.shape[1])
+    return build_npgd(module, operator, operator.image_shape, iterations=3, step=step)
 
 
 def latent_descent(name, random):

@@ -10,10 +10,9 @@ from conformance_networks import LATENT, SMOOTH_ACTIVATIONS, random_pair, sensor
 from layer_zoo import READINGS, Function, seeded
 from torch import nn
 
-from pycsgan import Decoder, Status, models, npgd, pgd
+from pycsgan import models, npgd, pgd
 from pycsgan.lowering.interpreter import unroll
 from pycsgan.runtime.program import Op
-from pycsgan.solvers.npgd import Projector, build_npgd
 
 
 class Problem:
@@ -28,10 +27,8 @@ class Problem:
         self.modules.requires_grad_(False)
 
     def generate(self, z):
-        generator = self.modules[0]
-        return (generator(z, self.y) if isinstance(generator, Function) else generator(z)).flatten(
-            1
-        )
+        condition = [self.y] if isinstance(self.generator, Function) else []
+        return self.modules[0](z, *condition).flatten(1)
 
     def invert(self, w):
         return self.modules[1](w.view(-1, *self.shape))
@@ -39,10 +36,8 @@ class Problem:
     def measure(self, x):
         return x @ torch.from_numpy(self.A.T)
 
-    def step(self, x, size, P=None):
-        return x + size * (self.y - self.measure(x)) @ torch.from_numpy(
-            self.A if P is None else P.T
-        )
+    def step(self, x, size):
+        return x + size * (self.y - self.measure(x)) @ torch.from_numpy(self.A)
 
     def start(self, kind):
         return self.y @ torch.from_numpy(self.A) * (kind == "adjoint")
@@ -64,10 +59,10 @@ class Problem:
             iterates.append(self.generate(z))
         return iterates
 
-    def project(self, iterates, steps, P=None):
+    def project(self, iterates, steps):
         """Appends an iteration of NPGD for each of `steps`."""
         for size in steps:
-            iterates.append(self.generate(self.invert(self.step(iterates[-1], size, P))))
+            iterates.append(self.generate(self.invert(self.step(iterates[-1], size))))
         return iterates
 
     def check(self, decoder, iterates):
@@ -85,34 +80,6 @@ def test_npgd_follows_the_algorithm(seed):
     options = {"iterations": iterations, "step": 0.3, "start": start, "threads": 1}
     decoder = npgd.compile(p.generator, p.inverse, p.A, shape=p.shape, **options)
     p.check(decoder, p.project([p.start(start)], [0.3] * iterations))
-
-
-def test_npgd_with_every_option_of_the_builder():
-    p = Problem(3)
-    P, offset, steps = np.linalg.pinv(p.A), np.linspace(0, 1, p.A.shape[1]), [0, 0.9, 0.5, 0.5, 0.5]
-    program = build_npgd(
-        [Projector(p.generator, p.inverse)] * 4 + [nn.Tanh()],
-        p.A,
-        p.shape,
-        steps=steps,
-        start=(0.5 * P, offset),
-        preconditioner=P,
-        last_step=0.8,
-        clamp=(None, 0.3),
-    )
-    iterates = p.project(
-        [p.y @ torch.from_numpy(0.5 * P.T) + torch.from_numpy(offset)], steps[:4], P
-    )
-    iterates.append(p.step(p.step(iterates[-1], 0.5, P).tanh(), 0.8, P).clamp(max=0.3))
-    p.check(Decoder.from_program(program, threads=1), iterates)
-
-
-def test_unusual_readings_and_residuals_are_flagged():
-    whiten = np.diag([1.0, 0.1]), np.array([-1.0, 0]), 4.0
-    options = {"steps": [1], "unusual": whiten, "residual_limit": 9.0}
-    decoder = Decoder.from_program(build_npgd(nn.ReLU(), np.eye(2), (2,), **options))
-    statuses = decoder.decode([[2.9, 0], [3.1, 0], [1, -2.9], [1, -3.1]]).status
-    assert statuses.tolist() == [Status.OK, Status.UNUSUAL] * 2
 
 
 @pytest.mark.parametrize(

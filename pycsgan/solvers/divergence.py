@@ -3,12 +3,14 @@
 All but the residual itself is arithmetic on m readings. Residuals below are squared.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.network import Network
 from pycsgan.operators.storage import Sensor, squared_norm
-from pycsgan.runtime.program import NONE, Activation, Op, Status
+from pycsgan.runtime.program import NONE, Activation, Op, Program, Status
 
 # Too long a step overshoots, so the misfit swings round: |r - r'|^2 > _SWING (|r|^2 + |r'|^2),
 # which for equal lengths is an angle above 73 degrees. A settling iteration keeps its direction.
@@ -54,23 +56,23 @@ def is_unstable(step: float, matrix: Sensor, network: Network) -> bool:
     return bool(step * np.square(differences @ matrix.T).sum() > 2 * np.square(differences).sum())
 
 
-def checked_residual(
+def finish_checked(
     builder: ProgramBuilder,
     image: int,
     earlier: int,
     blanks: list[np.ndarray],
-    usual: float = 0.0,
+    metadata: dict[str, Any] | None,
     *,
     unstable: bool = False,
-) -> int:
-    """The buffer of |y - A image|, with `Status.DIVERGED` raised where that is too large.
+) -> Program:
+    """The program that returns `image`, and `Status.DIVERGED` where |y - A image| is too large.
 
     Args:
         earlier: The buffer of y - A x for the iterate before `image`, or `NONE`.
         blanks: An image that the solver can give without looking at y, and any that it drifts to.
-        usual: A residual up to this is never flagged.
         unstable: What `is_unstable` says of the step.
     """
+    builder.write(Op.SNAPSHOT, src=image)
     matrix, y, count = builder.matrix, builder.readings, len(builder.matrix)
     blank_readings = matrix @ blanks[0]
     # |A blank| can be small by chance, where other images of that norm have larger readings.
@@ -80,12 +82,12 @@ def checked_residual(
     )
     misfit = builder.misfit(image)
     residual = builder.compute(Op.SUM_SQUARES, 1, misfit)
-    floor = [_ALLOWANCE * energies[0] + usual]
+    floor = [_ALLOWANCE * energies[0]]
     limit = builder.write(Op.SUM_SQUARES, builder.buffer(1), y, scale=_ALLOWANCE, bias=floor)
 
     def share_of_blank(share: float) -> int:
         blank_misfit = builder.compute(Op.MAP, count, y, bias=-blank_readings)
-        return builder.compute(Op.SUM_SQUARES, 1, blank_misfit, scale=share, bias=[usual])
+        return builder.compute(Op.SUM_SQUARES, 1, blank_misfit, scale=share)
 
     if earlier != NONE:
         previous = builder.compute(Op.SUM_SQUARES, 1, earlier)
@@ -104,4 +106,5 @@ def checked_residual(
         most = share_of_blank(_KEPT_IF_UNSTABLE)
         builder.write(Op.FLAG, src=residual, aux=[most], count=Status.DIVERGED)
     builder.write(Op.FLAG, src=residual, aux=[limit], count=Status.DIVERGED)
-    return builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)
+    norm = builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)
+    return builder.finish(image, norm, metadata)

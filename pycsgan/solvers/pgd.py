@@ -18,7 +18,7 @@ from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.program import NONE, Op, Program, Status
 from pycsgan.solvers.arguments import count
 from pycsgan.solvers.descent import Descent
-from pycsgan.solvers.divergence import blank_image, checked_residual, drifting_blanks, is_unstable
+from pycsgan.solvers.divergence import blank_image, drifting_blanks, finish_checked, is_unstable
 from pycsgan.solvers.iteration import (
     Projection,
     iterate,
@@ -61,10 +61,10 @@ def build_pgd(
     network = lower_to_images(builder, generator, z0.shape, "generator")
     flag_unusual_readings(builder, network)
     z = graph.leaf(z0.size, builder.write(Op.MAP, builder.buffer(z0.size), bias=z0))
-    stages = [(step, _latent_projection(builder, network, z, descent))] * iterations
-    image, earlier = iterate(builder, stages, start)
-    blanks = [blank_image(network, z0)]
-    return _finish(builder, image, earlier, blanks, metadata, is_unstable(step, matrix, network))
+    projections = [_latent_projection(builder, network, z, descent)] * iterations
+    image, earlier = iterate(builder, projections, step, start)
+    blanks, unstable = [blank_image(network, z0)], is_unstable(step, matrix, network)
+    return finish_checked(builder, image, earlier, blanks, metadata, unstable=unstable)
 
 
 def build_hybrid(
@@ -79,13 +79,13 @@ def build_hybrid(
     step: float,
     start: str,
     metadata: dict[str, Any],
-    unusual: Usual | None = None,
+    usual: Usual | None = None,
 ) -> Program:
     builder = ProgramBuilder(matrix, shape)
     projector = lower_to_images(builder, Projector(generator, inverse), shape, "projector")
     encoder = lower(inverse, shape, len(builder.matrix), "inverse")
     network = lower_to_images(builder, generator, encoder.output_shape, "generator")
-    flag_unusual_readings(builder, network, unusual)
+    flag_unusual_readings(builder, network, usual)
     z = graph.leaf(network.input.size, builder.buffer(network.input.size))
     search = _latent_projection(builder, network, z, descent)
 
@@ -95,10 +95,10 @@ def build_hybrid(
 
     projections = [network_projection(builder, projector)] * iterations
     projections += [first_search] + [search] * (refinements - 1)
-    stages = [(step, projection) for projection in projections]
-    image, earlier = iterate(builder, stages, start)
-    blanks = drifting_blanks(projector, len(stages))
-    return _finish(builder, image, earlier, blanks, metadata, is_unstable(step, matrix, network))
+    image, earlier = iterate(builder, projections, step, start)
+    blanks = drifting_blanks(projector, len(projections))
+    unstable = is_unstable(step, matrix, network)
+    return finish_checked(builder, image, earlier, blanks, metadata, unstable=unstable)
 
 
 def build_latent_descent(
@@ -135,7 +135,7 @@ def build_latent_descent(
     # A loss that is NaN or infinite is never kept, so `best` is still empty if they all were.
     ceiling = builder.compute(Op.MAP, 1, bias=[_NO_LOSS_YET / 2])
     builder.write(Op.FLAG, src=least, aux=[ceiling], count=Status.DIVERGED)
-    return _finish(builder, best, NONE, [blank_image(network, starts[0])], metadata)
+    return finish_checked(builder, best, NONE, [blank_image(network, starts[0])], metadata)
 
 
 def _latent_projection(
@@ -149,16 +149,3 @@ def _latent_projection(
         return emit(builder, image)[0]
 
     return project
-
-
-def _finish(
-    builder: ProgramBuilder,
-    image: int,
-    earlier: int,
-    blanks: list[np.ndarray],
-    metadata: dict[str, Any],
-    unstable: bool = False,
-) -> Program:
-    builder.write(Op.SNAPSHOT, src=image)
-    residual = checked_residual(builder, image, earlier, blanks, unstable=unstable)
-    return builder.finish(image, residual, metadata)

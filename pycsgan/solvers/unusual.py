@@ -9,9 +9,9 @@ from pycsgan.lowering.emit import emit
 from pycsgan.lowering.network import Network
 from pycsgan.runtime.program import Op, Status
 from pycsgan.solvers.arguments import largest_gain
-from pycsgan.solvers.iteration import Linear, readings
+from pycsgan.solvers.iteration import readings
 
-Usual = tuple[Linear, np.ndarray, float]
+Usual = tuple[np.ndarray, np.ndarray, float]
 """(W, b, limit): for readings like the training data's, |W y + b|^2 is within the limit."""
 
 # Three times the largest norm: room for noise ten times as strong as a typical image's readings.

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,24 +58,24 @@ def fit_paper_method(
     second = _stage_plan(plan, "inverse", 1 - _GENERATOR_SHARE, f".inverse-{history.steps}")
     inverse, _ = train_inverse(method.prior, method.inverse, generator, task, second)
     networks = _ToUser(generator, layout), _FromUser(inverse, layout)
+    facts = {"method": method.prior.method, "images": len(images), "seed": int(plan.seed)}
 
-    def npgd(step: float) -> Decoder:
-        settings = {"solver": "npgd", "iterations": method.iterations, "step": step, **facts}
-        program = build_npgd(
-            Projector(*networks),
-            matrix,
-            layout.shape,
-            steps=[step] * method.iterations,
-            unusual=usual,
-            metadata=settings,
-        )
+    def decoder(step: float, refinements: int = 0) -> Decoder:
+        outer: dict[str, Any] = {"iterations": method.iterations, "step": step, "start": "zero"}
+        if refinements:
+            outer["refinements"] = refinements
+            build = partial(build_hybrid, *networks, descent=_REFINEMENT)
+            metadata = {"solver": "hybrid", "descent": vars(_REFINEMENT), **outer, **facts}
+        else:
+            build = partial(build_npgd, Projector(*networks))
+            metadata = {"solver": "npgd", **outer, **facts}
+        program = build(matrix, layout.shape, **outer, usual=usual, metadata=metadata)
         return Decoder.from_program(program, threads=plan.threads)
 
     def error(step: float) -> float:
-        decoder = npgd(step)
-        return float(np.square(decoder.decode(decoder.measure(trial)).image - trial).sum())
+        npgd = decoder(step)
+        return float(np.square(npgd.decode(npgd.measure(trial)).image - trial).sum())
 
-    facts = {"method": method.prior.method, "images": len(images), "seed": int(plan.seed)}
     spread = np.square(departures).sum()
     steps = [method.step] if method.step else [s * spread / seen for s in _TRIAL_STEPS]
     least, step = min((error(step), step) for step in map(float, steps))
@@ -84,15 +85,7 @@ def fit_paper_method(
             "for longer, or use the default method",
             stacklevel=3,
         )
-    if not method.refinements:
-        return npgd(step)
-    outer: dict[str, Any] = {"iterations": method.iterations, "refinements": method.refinements}
-    outer |= {"step": step, "start": "zero"}
-    metadata = {"solver": "hybrid", **outer, "descent": vars(_REFINEMENT), **facts}
-    program = build_hybrid(
-        *networks, matrix, layout.shape, _REFINEMENT, **outer, metadata=metadata, unusual=usual
-    )
-    return Decoder.from_program(program, threads=plan.threads)
+    return decoder(step, method.refinements)
 
 
 def _usual_readings(examples: Tensor, matrix: np.ndarray, prior: Prior, seed: int) -> Usual | None:
