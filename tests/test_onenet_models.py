@@ -50,6 +50,11 @@ def test_the_published_classifiers_have_the_published_depth():
             assert classifier(torch.empty(2, *shape)).shape == (2, 1)
 
 
+def test_no_classifier_has_the_strided_1x1_convolution_that_crashes_torch():
+    layers = [each for each in latent_classifier((4, 8, 8)).modules() if hasattr(each, "stride")]
+    assert {each.stride for each in layers} == {(1, 1)}
+
+
 def test_virtual_batch_norm_counts_an_image_as_one_more_member_of_the_reference():
     torch.manual_seed(0)
     layer = VirtualBatchNorm(3).double()

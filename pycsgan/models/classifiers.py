@@ -10,6 +10,21 @@ from pycsgan.models.onenet import initialise_as_published, same_size
 _PUBLISHED_BLOCKS = (3, 4, 6, 3)
 
 
+class _Pointwise(nn.Conv2d):
+    """A 1x1 convolution that takes its stride by slicing.
+
+    With a stride of its own and under eight channels, last in memory, torch's backward pass
+    corrupts the heap on AVX2 processors.
+    """
+
+    def __init__(self, inputs: int, outputs: int, step: int) -> None:
+        super().__init__(inputs, outputs, 1)
+        self.step = step
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x[..., :: self.step, :: self.step])
+
+
 class _Bottleneck(nn.Module):
     """A pre-activation block with kernels 1, 3 and 1, a quarter as wide inside as at its output."""
 
@@ -17,7 +32,7 @@ class _Bottleneck(nn.Module):
         super().__init__()
         inner = max(1, outputs // 4)
         layers = [
-            nn.Conv2d(inputs, inner, 1, stride),
+            _Pointwise(inputs, inner, stride),
             nn.Conv2d(inner, inner, 3, padding=1),
             nn.Conv2d(inner, outputs, 1),
         ]
@@ -25,7 +40,7 @@ class _Bottleneck(nn.Module):
             *(nn.Sequential(nn.BatchNorm2d(each.in_channels), nn.ELU(), each) for each in layers)
         )
         plain = stride == 1 and inputs == outputs
-        self.shortcut = nn.Identity() if plain else nn.Conv2d(inputs, outputs, 1, stride)
+        self.shortcut = nn.Identity() if plain else _Pointwise(inputs, outputs, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.shortcut(x) + self.branch(x)
