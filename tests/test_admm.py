@@ -12,10 +12,12 @@ import torch
 from conformance_operators import any_shape_denoiser, denoiser
 from layer_zoo import Function, seeded
 from operator_zoo import NAMES, example
+from scipy.ndimage import gaussian_filter
 from torch import nn
 
 import pycsgan
-from pycsgan import Decoder, Status, admm, operators
+from pycsgan import Decoder, Status, admm, metrics, operators
+from pycsgan.models import Projector
 
 
 def reference(project, matrix, y, rho, iterations, tolerance=0.0):
@@ -48,6 +50,14 @@ def image_of(shape, seed=0):
     return np.random.default_rng(seed).random(shape)
 
 
+def smooth_image(side):
+    return 0.5 + 2 * gaussian_filter(image_of((side, side)) - 0.5, 2)
+
+
+def psnr(image, estimate):
+    return metrics.psnr(image[None], estimate[None], peak=1).item()
+
+
 def scaling(factor, shift=0.0):
     return Function(lambda x, y: factor * x + shift)
 
@@ -70,9 +80,9 @@ def test_a_generator_and_its_inverse_serve_as_the_projector():
     inverse = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(96, 4)))
     generator = seeded(lambda: nn.Sequential(nn.Linear(4, 96), nn.Sigmoid()), 1)
     y = matrix @ image_of(96)
-    decoder = admm.compile((generator, inverse), matrix, (2, 6, 8), rho=0.3, tolerance=0)
+    decoder = admm.compile((generator, inverse), matrix, (2, 6, 8), rho=0.3, iterations=9)
     project = in_float64(nn.Sequential(inverse, generator), A.image_shape)
-    close(decoder.decode(y).image, reference(project, matrix, y, 0.3, 50)[-1])
+    close(decoder.decode(y).image, reference(project, matrix, y, 0.3, 9)[-1])
 
 
 def test_the_wavelet_prior_is_soft_thresholding_by_pywavelets():
@@ -85,7 +95,7 @@ def test_the_wavelet_prior_is_soft_thresholding_by_pywavelets():
         return pywt.waverec2(bands, "db4", "periodization").ravel()
 
     y = A.measure(image_of(A.image_shape))
-    decoder = admm.compile(admm.Wavelet(0.05), A, rho=0.3, iterations=100, tolerance=0)
+    decoder = admm.compile(admm.Wavelet(0.05, 1), A, rho=0.3, iterations=100, tolerance=0)
     close(decoder(y), reference(shrink, A.toarray(), y, 0.3, 100)[-1])
 
 
@@ -93,7 +103,7 @@ def test_the_default_wavelet_prior_recovers_a_sparse_signal():
     bands = [np.zeros(size) for size in (8, 8, 16, 32, 64, 128)]
     bands[0][:], bands[2][3], bands[4][40] = 2, 1, -1
     signal, A = pywt.waverec(bands, "db4", "periodization"), operators.gaussian(100, 256)
-    decoded = admm.compile(admm.Wavelet(), A, iterations=300)(A.measure(signal))
+    decoded = admm.compile(admm.Wavelet(), A)(A.measure(signal))
     assert np.linalg.norm(decoded - signal) < 0.05 * np.linalg.norm(signal)
 
 
@@ -133,19 +143,61 @@ def test_the_default_rho_follows_the_operators_scale(prior, name):
             assert result.status == expected.status
 
 
+@pytest.mark.parametrize("prior", [scaling(0.7), admm.Wavelet()], ids=["network", "wavelet"])
+def test_the_default_tolerance_and_wavelet_weight_follow_each_frames_units(prior):
+    A, units = operators.pixel_mask((12, 10)), np.array([[1], [1e-6], [4095]])
+    y = units * A.measure(image_of((12, 10)))
+    images = admm.compile(prior, A).decode(y).image.reshape(3, -1) / units
+    close(images, images[[0, 0, 0]], 1e-3)
+
+
 @pytest.mark.parametrize(
-    ("A", "share"),
+    ("A", "rho", "compact_passes", "other_passes"),
     [
-        (operators.gaussian(100, (32, 32)), 0.1),
-        (operators.dense(image_of((100, 1024)) > 0.5, (32, 32)), 0.1),
-        (operators.pixel_mask((32, 32)), 0.5),
-        (operators.downsample((32, 32), 2), 1),
-        (operators.hadamard((32, 32), 100, ordering="zig-zag"), 1),
+        (operators.gaussian(100, (32, 32)), 0.06, 50, 200),
+        (operators.dense(image_of((100, 1024)) > 0.5, (32, 32)), 0.06, 50, 200),
+        (operators.pixel_mask((32, 32)), 0.17, 9, 200),
+        (operators.block_mask((32, 32), 4), 0.1, 3, 200),
+        (operators.downsample((32, 32), 4), 0.1, 3, 3),
+        (operators.hadamard((32, 32), 100, ordering="zig-zag"), 0.1, 3, 3),
     ],
+    ids=["gaussian", "binary", "pixels", "hole", "downsample", "hadamard"],
 )
-def test_the_default_rho_is_small_for_random_patterns_alone(A, share):
-    rho = admm.compile(admm.Wavelet(), A).metadata["rho"]
-    assert rho == pytest.approx(share * A.scale, rel=0.2)
+def test_the_defaults_follow_the_sensor_and_the_projector(A, rho, compact_passes, other_passes):
+    compact = nn.Sequential(Projector((32, 32), "compact", 2))
+    for projector, passes in ((compact, compact_passes), (scaling(0.5), other_passes)):
+        first = admm.compile(projector, operators.pixel_mask((32, 32), 0.7))
+        for decoder in (admm.compile(projector, A), admm.with_operator(first, A)):
+            assert decoder.metadata["rho"] == pytest.approx(rho * A.scale, rel=0.2)
+            assert decoder.metadata["iterations"] == passes
+
+
+def test_a_stated_count_of_passes_carries_over_to_a_like_sensor_alone():
+    decoder = admm.compile(scaling(0.5), operators.gaussian(9, (8, 8)), iterations=60)
+    for A, passes in ((operators.gaussian(12, (8, 8)), 60), (operators.downsample((8, 8), 2), 3)):
+        assert admm.with_operator(decoder, A).metadata["iterations"] == passes
+
+
+@pytest.mark.parametrize(
+    "A",
+    [
+        operators.gaussian(150, (32, 32)),
+        operators.block_mask((32, 32), 12),
+        operators.downsample((32, 32), 4),
+    ],
+    ids=["gaussian", "hole", "downsample"],
+)
+def test_the_default_wavelet_prior_gives_a_picture(A):
+    image = smooth_image(32)
+    assert psnr(image, admm.compile(admm.Wavelet(), A)(A.measure(image))) > 19
+
+
+def test_noise_under_a_blur_is_not_amplified():
+    blur, image = gaussian_filter(np.eye(16), (1.2, 0)), smooth_image(16)
+    A = operators.dense(np.kron(blur, blur), (16, 16))
+    y = A.measure(image) + 0.01 * np.random.default_rng(1).standard_normal(256)
+    assert psnr(image, A.least_squares(y)) < 0
+    assert psnr(image, admm.compile(admm.Wavelet(), A)(y)) > 24
 
 
 def test_matlab_order():
@@ -202,7 +254,7 @@ def test_tiles_leave_no_seams(side):
 def test_a_saved_decoder_takes_a_new_operator(tmp_path, new, first_shape):
     module, settings = denoiser(2, (8, 8)), {"iterations": 7, "tile": (2, 8, 8)}
     admm.compile(module, operators.hadamard(first_shape, 9), **settings).save(tmp_path / "a.csgan")
-    swapped = admm.with_operator(pycsgan.load(tmp_path / "a.csgan", threads=1), new)
+    swapped = admm.with_operator(pycsgan.load(tmp_path / "a.csgan", threads=1), new, iterations=7)
     fresh = admm.compile(module, new, **settings)
     y = swapped.measure(image_of(new.image_shape))
     close(y, new.measure(image_of(new.image_shape)))
@@ -216,6 +268,16 @@ def test_a_swap_can_change_the_settings():
     swapped = admm.with_operator(decoder, np.eye(64)[:9], rho=2, iterations=3, tolerance=0)
     assert [swapped.metadata[name] for name in ("rho", "iterations", "tolerance")] == [2, 3, 0]
     assert swapped.metadata["projector"]["weight"] == pytest.approx(0.1 / 64)
+
+
+def test_a_swap_keeps_the_detector_or_says_why_not():
+    old, new = operators.hadamard((4, 4), 6), operators.hadamard((4, 4), 9)
+    plain, image = admm.compile(scaling(0.5), old), image_of((4, 4))
+    swapped = admm.with_operator(plain.with_detector(pycsgan.Detector("runs", dark=7)), new)
+    assert swapped.readings == 18
+    close(swapped(swapped.measure(image)), admm.with_operator(plain, new)(new.measure(image)), 1e-3)
+    with pytest.raises(ValueError, match="detector does not carry over"):
+        admm.with_operator(plain.with_detector(pycsgan.Detector(dark=np.arange(6))), new)
 
 
 def test_decoders_that_are_tied_to_their_sensor_refuse_a_swap():
@@ -232,9 +294,10 @@ def test_damaged_metadata_is_refused():
     note = program.metadata["projector"]
     damage = [{"projector": note | {name: bad}} for name in note for bad in (None, -1, 10**9, [0])]
     damage += [{"projector": note | {"output": program.image}}, {"projector": 3}]
+    damage += [{"projector": note | {"pixels": bad}} for bad in (None, [1, 0], [0], ["a", 1])]
     damage += [
         {name: bad}
-        for name in ("rho", "default_rho", "scale", "iterations")
+        for name in ("rho", "default_rho", "scale", "iterations", "default_iterations")
         for bad in (0, "1", None)
     ]
     for change in damage:
@@ -250,6 +313,24 @@ def test_bad_frames_are_flagged_and_leave_the_others_alone():
     result = decoder.decode([y, y * np.nan, 0 * y, 1000 * y])
     assert result.status.tolist() == [Status.OK, Status.INVALID_INPUT, Status.OK, Status.UNUSUAL]
     assert (result.image[0] == decoder(y)).all()
+
+
+@pytest.mark.parametrize(
+    "projector", [Projector((8, 8), "compact", 2), nn.Hardtanh(0, 1)], ids=["ours", "bounded"]
+)
+def test_bytes_in_place_of_fractions_are_flagged_after_a_few_passes(projector):
+    A = operators.downsample((8, 8), 2)
+    y = np.outer([1, 0, 255], A.measure(image_of((8, 8))))
+    decoder = admm.compile(projector, A)
+    for each in (decoder, admm.with_operator(decoder, A)):
+        assert each.decode(y).status.tolist() == [Status.OK, Status.OK, Status.UNUSUAL]
+
+
+def test_a_result_outside_our_projectors_range_is_flagged():
+    A = operators.mask(np.ones((8, 8)))
+    decoder = admm.compile(Projector((8, 8), "compact", 2, (100, 200)), A)
+    status = decoder.decode(np.outer([92, 94, 206, 208], np.ones(64))).status
+    assert status.tolist() == [Status.UNUSUAL, Status.OK, Status.OK, Status.UNUSUAL]
 
 
 @pytest.mark.parametrize(

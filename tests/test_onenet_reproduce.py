@@ -110,6 +110,8 @@ def test_a_run_scores_every_method_tunes_without_the_test_images_and_resumes(tmp
     monkeypatch.setattr(training_report, "write_samples", lambda *_: None)
     monkeypatch.setattr(scoring, "_PUBLISHED_WAVELET_ITERATIONS", 3)
     monkeypatch.setattr("pycsgan.experiments.onenet.tuning._MOST_MOVES", 0)
+    plot = report.plot  # Drawing every column would take longer than all the rest.
+    monkeypatch.setattr(report, "plot", lambda by, truth: plot(dict([*by.items()][-2:]), truth))
     networks, scored, psnr = Networks(TINY, DATA, tmp_path, PLAN), [], scoring._psnr
     monkeypatch.setattr(scoring, "_psnr", lambda truth, x: scored.append(truth) or psnr(truth, x))
     text = reproduce.finish(networks).read_text(encoding="utf-8")

@@ -173,15 +173,21 @@ def test_a_published_step_descends_on_the_authors_losses(special, monkeypatch):
     assert losses[1][1].item() == pytest.approx(classifiers.item(), rel=1e-5)
 
 
-def test_one_projector_improves_on_least_squares_for_unlike_operators():
+def test_one_projector_serves_unlike_operators_under_default_settings():
     truth = smooth(20)
     options = QUIET | {"width": 8, "batch_size": 16}
     projector = pycsgan.fit_projector(smooth(300), steps=300, **options)
     for A in (operators.gaussian(64, (16, 16)), operators.pixel_mask((16, 16))):
         y = A.measure(truth)
-        images = admm.compile(projector, A, rho=0.1 * A.scale, threads=1).decode(y).image
+        images = admm.compile(projector, A, threads=1).decode(y).image
         assert metrics.psnr(truth, A.least_squares(y), peak=1).mean() < 10
         assert metrics.psnr(truth, images, peak=1).mean() > 25
+    for A in (operators.block_mask((16, 16), 4), operators.downsample((16, 16), 4)):
+        y = A.measure(truth)
+        images = admm.compile(projector, A, threads=1).decode(y).image
+        trail = admm.compile(projector, A, iterations=20, threads=1).decode(y, history=True).history
+        start, *later = (metrics.psnr(truth, z, peak=1).mean() for z in trail.swapaxes(0, 1))
+        assert metrics.psnr(truth, images, peak=1).mean() > max(start + 3, max(later) - 2)
 
 
 @pytest.mark.parametrize("preset", list(PRESETS))

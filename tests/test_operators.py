@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import pywt
+import scipy.fft
 import scipy.linalg
 import scipy.ndimage
 import scipy.sparse
@@ -17,7 +18,7 @@ from scipy.sparse.linalg import LinearOperator
 from pycsgan import operators
 from pycsgan.operators.grid import Grid
 from pycsgan.operators.walsh import ORDERINGS
-from pycsgan.operators.wavelet import deepest_level, wavelet_transform
+from pycsgan.operators.wavelet import usual_depth, wavelet_transform
 
 every_operator = pytest.mark.parametrize("name", NAMES)
 
@@ -169,6 +170,25 @@ def test_linear_operators_need_no_adjoint_and_sparse_matrices_work():
         close(operators.dense(A, (7, 10)).toarray(), matrix)
 
 
+def test_a_linear_operator_may_transform_the_last_axis():
+    A = LinearOperator((5, 16), matvec=lambda x: scipy.fft.dct(x)[:5], dtype=float)
+    close(operators.dense(A, 16).toarray(), scipy.fft.dct(np.eye(16), axis=0)[:5])
+
+
+def test_a_linear_operator_with_the_dims_of_other_images_is_refused():
+    A = LinearOperator((20, 20), matvec=lambda x: x, dtype=float)
+    A.dims = 4, 5
+    close(operators.dense(A, (4, 5)).toarray(), np.eye(20))
+    with pytest.raises(ValueError, match=r"images of shape \(4, 5\)"):
+        operators.dense(A, (5, 4))
+
+
+def test_blocks_may_be_measured_by_an_operator():
+    inner, image = operators.gaussian(5, (3, 4, 4)), np.random.default_rng(0).random((3, 4, 8))
+    expected = np.ravel([inner.measure(block) for block in np.split(image, 2, 2)])
+    close(operators.blockwise(inner, image.shape, 4).measure(image), expected)
+
+
 def never(x):
     raise AssertionError("it must be refused before it is applied")
 
@@ -211,7 +231,7 @@ def test_mistakes_are_named(make, message):
 @pytest.mark.parametrize("shape", [(3, 64, 64), (32, 48, 3), (1, 8, 8), (128,)])
 def test_wavelet_transform_is_that_of_pywavelets(shape):
     grid = Grid.of(shape)
-    image, levels = np.random.default_rng(0).random(grid.axes), deepest_level(grid)
+    image, levels = np.random.default_rng(0).random(grid.axes), usual_depth(grid)
     axes = (1, 2) if grid.height > 1 else (2,)
     assert levels == max(1, pywt.dwt_max_level(min(grid.axes[axis] for axis in axes), "db4"))
     bands = [image]

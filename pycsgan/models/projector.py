@@ -33,7 +33,8 @@ class Projector(nn.Module):
             raise ValueError(f"network must be one of {', '.join(NETWORKS)}, not {network!r}")
         self.shape = tuple(map(int, shape))
         self.layout = Layout(self.shape)
-        span = [float(value) for value in pixels]
+        self.pixels = float(pixels[0]), float(pixels[1])
+        span = list(self.pixels)
         self.design = {"shape": self.shape, "network": network, "width": int(width), "pixels": span}
         self.inward, self.outward = Rescale(pixels, SIGNED), Rescale(SIGNED, pixels)
         self.network = NETWORKS[network](self.layout.planes, width)

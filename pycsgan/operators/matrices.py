@@ -44,7 +44,7 @@ def blockwise(
     shape = checked_shape(shape)
     grid = Grid.of(shape)
     height, width = grid.sides("block", block)
-    joint = np.ndim(A) > 1 and math.prod(np.shape(A)[1:]) == height * width * grid.channels
+    joint = math.prod(np.shape(A)[1:]) == height * width * grid.channels
     axes = _block_axes(grid, (height, width), joint)
     matrix = sensing_matrix(A, tuple(size for size in axes if size > 1) or (1,), order).copy()
     blocks = _blocks(grid, axes, len(matrix))

@@ -11,10 +11,15 @@ from pycsgan.operators.maps import Band, Diagonal, Gather, LinearMap, Sum, chain
 _MOMENTS = 4
 
 
-def deepest_level(grid: Grid) -> int:
-    """As many halvings as leave the shorter side about a filter long, and at least one."""
+def usual_depth(grid: Grid) -> int:
+    """As many halvings as leave the shorter side about a filter long, as in PyWavelets."""
     side = min(grid.height, grid.width) if grid.height > 1 else grid.width
     return max(1, (side // (2 * _MOMENTS - 1)).bit_length() - 1)
+
+
+def full_depth(grid: Grid) -> int:
+    """As many halvings as leave one coarse coefficient in each channel, and at least one."""
+    return max(1, (max(grid.height, grid.width) - 1).bit_length())
 
 
 def wavelet_transform(grid: Grid, levels: int) -> LinearMap:

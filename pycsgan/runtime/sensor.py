@@ -13,7 +13,6 @@ MAX_FORMED_ENTRIES = 2**27
 """The limit on a matrix that is formed from an operator, where the user never held it."""
 MAX_PROBED_PIXELS = 2**16
 """A `LinearOperator` is applied once for each pixel."""
-_PROBES_AT_ONCE = 64
 
 
 def as_images(images: Any, dtype: type[np.floating[Any]] = np.float32) -> np.ndarray:
@@ -46,6 +45,9 @@ def sensing_matrix(A: Any, shape: Sequence[int], order: str = "C") -> np.ndarray
     pixels = math.prod(shape)
     if hasattr(A, "image_shape"):
         check_built_for(A.image_shape, shape, order)
+    dims = tuple(getattr(A, "dims", ())) if hasattr(A, "matvec") else ()  # As PyLops has them.
+    if len(dims) == len(shape) > 1:
+        check_built_for(dims[::-1] if order == "F" else dims, shape, "C")
     array = as_real_array(_formed(A), "A")
     if array.size > MAX_MATRIX_ENTRIES:
         raise ValueError(f"A has {array.size:,} entries; the limit is {MAX_MATRIX_ENTRIES:,}")
@@ -91,7 +93,7 @@ def _formed(A: Any) -> Any:
     """The entries of something that only acts as a matrix. Anything else is passed through."""
     if hasattr(A, "image_shape"):
         return A.toarray()
-    if not hasattr(A, "toarray") and not hasattr(A, "matmat"):
+    if not hasattr(A, "toarray") and not hasattr(A, "matvec"):
         return A
     check_formable(A.shape)
     if hasattr(A, "toarray"):
@@ -103,9 +105,9 @@ def _formed(A: Any) -> Any:
             "Use one of pycsgan.operators"
         )
     # Only the forward map is used: a hand-written adjoint is often missing, or not the true one.
-    starts = range(0, pixels, _PROBES_AT_ONCE)
-    probes = (np.eye(pixels, min(_PROBES_AT_ONCE, pixels - start), -start) for start in starts)
-    return np.hstack([A.matmat(probe) for probe in probes])
+    # It gets flat vectors: on `matmat`'s columns, a transform of the last axis would do nothing.
+    columns = [np.array(A.matvec(np.eye(1, pixels, pixel)[0])) for pixel in range(pixels)]
+    return np.column_stack(columns)
 
 
 def _flatten_patterns(stack: np.ndarray, shape: tuple[int, ...], order: str) -> np.ndarray:

@@ -6,10 +6,10 @@ import numpy as np
 
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.operators import Operator
-from pycsgan.operators.grid import Grid
 from pycsgan.operators.maps import Diagonal, chain
 from pycsgan.operators.storage import as_sensor, squared_norm
 from pycsgan.runtime.program import NONE, Activation, Op, Program, Status
+from pycsgan.solvers.coverage import Coverage
 from pycsgan.solvers.priors import NetworkPrior, Prior
 
 # The limits below are on squared norms. An image's own is estimated from A⁺y, as if the unmeasured
@@ -20,43 +20,33 @@ _MOST_GROWTH = 100
 _MOST_MOVEMENT = 2
 # A result that leaves this share of the readings unexplained is out of the projector's range.
 _MOST_UNEXPLAINED = 0.5
+# A result lies outside the training range by at most this share of its span, in root mean square.
+# Faces reach 0.05; compressive readings that slip by one sample mostly give over 0.08.
+_MOST_OVERSHOOT = 0.07
 # On a dark frame all that counts is what the projector makes of nothing, with this margin.
 _BLANK_MARGIN = 4
 _LARGEST_LIMIT = 1e30
 
-_SMOOTH_WAVES = 3  # On each axis.
-_LEAST_SHARE = 0.03
-
-
-def default_rho(operator: Operator) -> float:
-    """The operator's scale, times the share of a smooth image's energy that it measures.
-
-    A small rho holds z to the readings, which random patterns need. Where the sensor sees most of
-    what the projector keeps, as masks and down-sampling do, it makes trained projectors unstable.
-    """
-    grid = Grid.of(operator.image_shape)
-    rows, columns = (
-        np.cos(np.pi * np.outer(np.arange(min(_SMOOTH_WAVES, side)), np.arange(side) + 0.5) / side)
-        for side in (grid.height, grid.width)
-    )
-    waves = [np.outer(row, column)[:, :, None] for row in rows for column in columns]
-    # The constant is left out, since 0/1 patterns measure it whole however few they are.
-    probes = (np.broadcast_to(wave, grid.axes).reshape(1, -1) for wave in waves[1:] or waves)
-    shares = [np.square(operator.factors.right.apply(x)).sum() / np.square(x).sum() for x in probes]
-    return operator.scale * max(float(np.mean(shares)), _LEAST_SHARE)
+_RELATIVE_TOLERANCE = 1e-4
+# The start leaves out directions that are this much weaker than usual, as the authors' inexact
+# solve does. Under a blur they hold nothing but noise, amplified beyond a projector's reach.
+_WEAKEST_START = 0.01
 
 
 def build_admm(
-    prior: Prior, operator: Operator, *, rho: float, iterations: int, tolerance: float
+    prior: Prior, operator: Operator, *, rho: float, iterations: int, tolerance: float | None
 ) -> Program:
     """The program that starts from u = 0 and z = A⁺y, repeats these updates, and returns z::
 
     x = P(z - u)
     z = argmin |y - A z|² + rho |x + u - z|²
     u = u + x - z
+
+    `tolerance` is in the images' units. None stands for a small share of each frame's own size.
     """
     shape, pixels = operator.image_shape, operator.shape[1]
     builder = ProgramBuilder(as_sensor(operator, shape), shape)
+    coverage = Coverage.of(operator)
 
     # With A = U S Vᵀ and D = S / sqrt(S² + rho), the z-update of w is w + Bᵀ (c - B w), where
     # B = D Vᵀ and c = D S⁻¹ Uᵀ y. Nothing there is ill-conditioned, or in the units of A.
@@ -64,7 +54,8 @@ def build_admm(
     damping = values / np.sqrt(values**2 + rho)
     basis = chain(right, Diagonal(damping))
     target = builder.apply(chain(left, Diagonal(damping / values)), builder.readings)
-    undamped = builder.apply(Diagonal(damping**-2), target)
+    strong = values**2 >= _WEAKEST_START**2 * coverage.scale
+    undamped = builder.apply(Diagonal(strong / damping**2), target)
     start = builder.apply(basis.T, undamped)
 
     def difference(first: int, second: int) -> int:
@@ -72,19 +63,25 @@ def build_admm(
 
     z = builder.write(Op.MAP, builder.buffer(pixels), start)
     u = builder.write(Op.MAP, builder.buffer(pixels))
-    zero, allowed = builder.compute(Op.MAP, 1), min(pixels * tolerance**2, _LARGEST_LIMIT)
+    zero, stops = builder.compute(Op.MAP, 1), tolerance != 0
     # By how much the last pass's squared movement exceeded what the tolerance allows.
     excess = builder.write(Op.MAP, builder.buffer(1), bias=[1.0])
     builder.write(Op.SNAPSHOT, src=z)
-    with builder.repeat(iterations, excess if tolerance else NONE):
-        x, note = prior.write(builder, difference(z, u), rho)
+    with builder.repeat(iterations, excess if stops else NONE):
+        x, note = prior.write(builder, difference(z, u), rho, start)
         w = builder.compute(Op.MAP, pixels, x, addend=u)
         new_z = builder.data_step(builder.buffer(pixels), w, basis, basis.T, target)
-        gap = builder.compute(Op.SUM_SQUARES, 1, difference(x, new_z), bias=[-allowed])
+        allowance: dict[str, Any]
+        if tolerance is None:
+            size = builder.compute(Op.SUM_SQUARES, 1, new_z, scale=-(_RELATIVE_TOLERANCE**2))
+            allowance = {"addend": size}
+        else:
+            allowance = {"bias": [-min(pixels * tolerance * tolerance, _LARGEST_LIMIT)]}
+        gap = builder.compute(Op.SUM_SQUARES, 1, difference(x, new_z), **allowance)
         new_excess = builder.compute(Op.SUM_SQUARES, 1, difference(new_z, z), addend=gap)
         # A settled frame stays as it is, so no result depends on the rest of its batch.
         for variable, value in ((u, difference(w, new_z)), (z, new_z), (excess, new_excess)):
-            if tolerance:
+            if stops:
                 builder.write(Op.SELECT, variable, value, aux=(zero, excess))
             else:
                 builder.write(Op.MAP, variable, value)
@@ -107,13 +104,26 @@ def build_admm(
         flag(Status.DIVERGED, excess, start, _MOST_MOVEMENT * spread, pixels * power)
         blank = power * squared_norm(operator)
         flag(Status.UNUSUAL, residual, builder.readings, _MOST_UNEXPLAINED, blank)
+        if coverage.coarse:
+            # In so few passes z stays near the readings, however far the projector is from them.
+            flag(Status.UNUSUAL, excess, z, _MOST_UNEXPLAINED, pixels * power)
+        if prior.pixels is not None:
+            low, high = prior.pixels
+            relu = Activation.RELU
+            above = builder.compute(Op.MAP, pixels, z, bias=[-high], activation=relu)
+            outside = builder.compute(
+                Op.MAP, pixels, z, scale=-1, bias=[low], activation=relu, residual=above
+            )
+            overshoot = builder.compute(Op.SUM_SQUARES, 1, outside)
+            flag(Status.UNUSUAL, overshoot, zero, 1, pixels * (_MOST_OVERSHOOT * (high - low)) ** 2)
 
     metadata: dict[str, Any] = {
         "solver": "admm",
         "rho": rho,
-        "default_rho": default_rho(operator),
-        "scale": operator.scale,
+        "default_rho": coverage.rho,
+        "scale": coverage.scale,
         "iterations": iterations,
+        "default_iterations": coverage.passes(prior.compact),
         "tolerance": tolerance,
         "projector": note,
     }

@@ -15,6 +15,8 @@ from pycsgan.experiments.onenet.networks import Networks
 from pycsgan.experiments.onenet.study import Problem
 from pycsgan.experiments.onenet.tuning import Setting, stops, tune
 from pycsgan.experiments.workshop import slug
+from pycsgan.operators.grid import Grid
+from pycsgan.operators.wavelet import usual_depth
 from pycsgan.runtime.decoder import Decoder
 
 _SHOWN_IMAGES = 4
@@ -98,8 +100,9 @@ class Scorer:
 
     def _compile(self, problem: Problem, setting: Setting) -> Decoder:
         weight = setting.threshold * setting.rho
+        levels = usual_depth(Grid.of(problem.operator.image_shape))  # As in the authors' code.
         return admm.compile(
-            admm.Wavelet(weight) if weight else self.networks.network(),
+            admm.Wavelet(weight, levels) if weight else self.networks.network(),
             problem.operator,
             rho=setting.rho,
             iterations=setting.iterations,

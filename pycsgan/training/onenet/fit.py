@@ -76,7 +76,6 @@ def fit_projector(
 
     Returns:
         A module on the CPU in eval mode. Keep it with its `save`, and `Projector.load`.
-        For holes and down-sampling, give `admm.compile` 2 to 5 iterations; more do harm.
     """
     plan = Plan(
         minutes=_DEFAULT_MINUTES if minutes is None and steps is None else minutes,
