@@ -30,7 +30,12 @@ def main() -> None:
     test = read_images(arguments.mnist / "t10k-images-idx3-ubyte.gz")
     A = np.random.default_rng(0).standard_normal((READINGS, PIXELS)) / np.sqrt(READINGS)
     decoder = pycsgan.fit(
-        training, A, steps=arguments.steps, seed=0, checkpoint=arguments.checkpoint, threads=1
+        training,
+        A,
+        steps=arguments.steps,
+        snr_db="high",
+        checkpoint=arguments.checkpoint,
+        threads=1,
     )
     decoder.save(arguments.output)
 

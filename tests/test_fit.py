@@ -8,7 +8,9 @@ import pycsgan
 from pycsgan import metrics
 from pycsgan.models.unrolled import Layout
 from pycsgan.runtime.program import Status
+from pycsgan.runtime.readout import Readout
 from pycsgan.training.linear import fit_linear
+from pycsgan.training.noise import NoiseShape
 from pycsgan.training.unrolled import UnrolledRecipe
 
 LOST_TO_LINEAR = "ignore:training did not beat"
@@ -63,14 +65,25 @@ def test_training_beats_the_linear_estimate_that_it_starts_from(decoder):
     assert error(decoder) < 0.8 * linear_error()
 
 
-@pytest.mark.parametrize("shape", [(67,), (9, 18), (3, 5, 6), (6, 5, 3), (1, 4, 5), (2, 2, 3, 4)])
-def test_the_decoder_computes_what_was_trained(shape, monkeypatch):
+@pytest.mark.parametrize(
+    ("shape", "snr_db"),
+    [
+        ((67,), None),
+        ((9, 18), "high"),
+        ((3, 5, 6), None),
+        ((6, 5, 3), 30),
+        ((1, 4, 5), None),
+        ((2, 2, 3, 4), None),
+    ],
+)
+def test_the_decoder_computes_what_was_trained(shape, snr_db, monkeypatch):
     recipes = []
     validate = UnrolledRecipe.validate
     monkeypatch.setattr(UnrolledRecipe, "validate", lambda r: recipes.append(r) or validate(r))
     images = 3 * boxes(200, shape) + 10
-    decoder = fit(images, gaussian(images[0].size // 3, images[0].size), steps=6)
+    decoder = fit(images, gaussian(images[0].size // 3, images[0].size), steps=6, snr_db=snr_db)
     y = decoder.measure(images[:5])
+    y += np.random.default_rng(0).normal(0, [[0], [0], [0.3], [1], [10]], y.shape)
     trained = recipes[-1].decode_all(recipes[-1].best, torch.tensor(y))
     np.testing.assert_allclose(decoder.decode(y).image, trained, atol=1e-3)
 
@@ -94,7 +107,9 @@ def test_colour_is_found_on_either_side(shape, planes):
 @pytest.mark.parametrize(("gain", "unit"), [(2000, 1), (1e-6, 1), (1, 1e-4), (1, 4095)])
 def test_units_do_not_matter(decoder, gain, unit):
     scaled = fit(IMAGES * unit, A * gain)
-    assert error(scaled, TEST * unit) / unit**2 == pytest.approx(error(decoder), rel=0.1)
+    assert error(scaled, TEST * unit) / unit**2 == pytest.approx(error(decoder), rel=0.03)
+    y = np.vstack([decoder.measure(TEST), np.roll(decoder.measure(TEST), 1, 1)])
+    assert (scaled.decode(y * gain * unit).status == decoder.decode(y).status).mean() > 0.97
 
 
 def test_zero_and_duplicate_rows_do_no_harm():
@@ -127,19 +142,75 @@ def test_training_that_fails_gives_the_linear_estimate(monkeypatch):
     assert error(decoder, images) == pytest.approx(linear_error(images, A, images), rel=0.05)
 
 
-def test_frames_unlike_the_training_data_are_flagged(decoder):
+def test_the_default_copes_with_any_noise(decoder):
     y = decoder.measure(TEST)
-    assert decoder.decode(metrics.add_noise(y, 30, seed=0)).ok.mean() > 0.98
-    for wrong in (1000 * y, 3 * y + 100):
-        assert (decoder.decode(wrong).status == Status.UNUSUAL).all()
-    assert np.isfinite(decoder.decode(0 * y).image).all()
+    results = [decoder.decode(metrics.add_noise(y, snr, seed=0)) for snr in (np.inf, 10, 0, -20)]
+    errors = [metrics.mse(TEST, result.image).mean() for result in results]
+    assert errors == sorted(errors)
+    assert errors[2] < np.var(TEST, axis=0).mean()
+    assert errors[3] < 1.1 * np.var(TEST, axis=0).mean()
+    assert min(results[0].ok.mean(), results[1].ok.mean()) >= 0.99
+    assert results[3].ok.mean() < 0.05
+
+
+@pytest.mark.filterwarnings(LOST_TO_LINEAR)
+@pytest.mark.parametrize("m", [35, 50])
+def test_clean_readings_that_determine_the_image_give_it_exactly(m):
+    matrix = gaussian(m, 35) if m > 35 else np.linalg.qr(gaussian(m, 35))[0]
+    decoder = fit(A=matrix, steps=10)
+    images = decoder.decode(decoder.measure(TEST)).image
+    assert np.median(metrics.mse(TEST, images)) < 1e-10
+    assert m == 35 or metrics.mse(TEST, images).max() < 1e-10
+
+
+def waves(count, seed):
+    """Smooth signals of varied strength, which never clip."""
+    random = np.random.default_rng(seed)
+    phases = np.linspace(0, 6, 96) * np.arange(6)[:, None] + random.uniform(0, 7, (count, 6, 1))
+    strengths = random.uniform(0.5, 1, (count, 6, 1)) * random.uniform(0.5, 1, (count, 1, 1))
+    return (5 + (strengths * np.cos(phases)).sum(1)).astype(np.float32)
+
+
+@pytest.mark.filterwarnings(LOST_TO_LINEAR)
+@pytest.mark.parametrize(
+    ("examples", "detector"),
+    [
+        (lambda count, seed: boxes(count, (8, 12), seed), None),
+        (waves, pycsgan.Detector("interleaved", dark=50, gain=100, photon=1, read_noise=2)),
+    ],
+)
+def test_set_up_faults_are_flagged_and_good_frames_are_not(examples, detector):
+    matrix, test = gaussian(48, 96), examples(300, 1)
+    decoder = fit(examples(2000, 0), matrix, detector=detector, steps=30)
+    y = decoder.measure(test, seed=0) if detector else decoder.measure(test)
+    assert decoder.decode(y).ok.mean() >= 0.99
+    rows = np.random.default_rng(2).permuted(decoder.patterns.reshape(-1, 96))
+    other = test.reshape(-1, 96) @ rows.T
+    faults = [50 + 100 * other if detector else other, np.roll(y, 1, 1), 3 * y + 100, 1000 * y]
+    for wrong in (*faults, y / 1000, 0 * y):
+        result = decoder.decode(wrong)
+        assert (result.status == Status.UNUSUAL).mean() >= 0.95
+        assert np.isfinite(result.image).all()
+
+
+@pytest.mark.parametrize("scheme", ["direct", "runs", "shifted"])
+def test_training_noise_is_what_the_detector_gives(scheme):
+    detector = pycsgan.Detector(scheme, gain=-40, photon=2, read_noise=3)
+    readout, flat = Readout.of(detector, A), IMAGES.reshape(-1, 35).astype(np.float64)
+    shape = NoiseShape(readout, A, flat.mean(0), white=False)
+    frames, generator = flat[[1] * 5000], torch.Generator().manual_seed(0)
+    actual = np.cov(readout.calibrate(readout.simulate(A, frames, 1, seed=0)).T)
+    drawn = shape.draw(
+        torch.tensor(frames), None, lambda size: torch.randn(5000, size, generator=generator)
+    )
+    np.testing.assert_allclose(shape.stated_power * drawn.T.cov(), actual, atol=0.1 * actual.max())
 
 
 @pytest.mark.filterwarnings(LOST_TO_LINEAR)
 def test_a_stated_snr_is_trained_and_calibrated_for(decoder):
     y = metrics.add_noise(decoder.measure(TEST), 0, seed=0)
     tuned, default = fit(snr_db=0).decode(y), decoder.decode(y)
-    assert metrics.mse(TEST, tuned.image).mean() < 0.8 * metrics.mse(TEST, default.image).mean()
+    assert metrics.mse(TEST, tuned.image).mean() < 0.95 * metrics.mse(TEST, default.image).mean()
     assert tuned.ok.mean() > 0.95
 
 
@@ -193,6 +264,7 @@ def test_whitened_readings_have_unit_covariance_at_the_mean_noise_power():
         ({"minutes": 1}, "one of minutes and steps"),
         ({"iterations": 0}, "iterations"),
         ({"snr_db": np.nan}, "snr_db"),
+        ({"snr_db": "low"}, "snr_db"),
         ({"method": "vae"}, "batch_size belong to"),
         ({"method": "gan", "batch_size": None}, "unrolled.*mcdcgan"),
         ({"device": "gpu"}, "'cpu', 'cuda'"),

@@ -17,6 +17,7 @@ from pycsgan.runtime.detector import MAX_READING, Detector
 from pycsgan.runtime.light import TINY, LightMeter
 from pycsgan.runtime.program import (
     FULL_PRECISION,
+    LAYERS,
     NONE,
     TEST_LOOP_LIMIT,
     Activation,
@@ -36,7 +37,6 @@ Replay = Callable[[Program, np.ndarray], np.ndarray]
 _EXACT_COUNTS, _MOST_CANCELLATION = 2.0**23, 2.0**14
 # The test frame's tolerance is this margin times what that much relative noise does to its image.
 _TEST_NOISE, _TEST_MARGIN, _MOST_TOLERANCE = 1e-5, 10, 0.99
-_LAYERS = (Op.DENSE, Op.DENSE_TRANSPOSED, Op.CONV, Op.CONV_TRANSPOSED)
 _EPILOGUE = frozenset(field.name for field in fields(Epilogue))
 
 
@@ -67,7 +67,7 @@ def attach(solver: Program, readout: Readout, replay: Replay) -> Program:
     # Back ends keep the readings out of half precision, but no longer know that buffer for them.
     program.instructions += [
         replace(step, count=FULL_PRECISION)
-        if step.op in _LAYERS and step.src == solver.readings
+        if step.op in LAYERS and step.src == solver.readings
         else step
         for step in solver.instructions
     ]

@@ -23,7 +23,7 @@ TEST_LOOP_LIMIT = 2
 """Loops run at most this often on the test frame, which keeps its replay short and unchaotic."""
 
 FULL_PRECISION = 1
-"""As the `count` of a dense layer or convolution, keeps it out of half precision."""
+"""As the `count` of one of the `LAYERS`, keeps it out of half precision."""
 
 
 class Op(IntEnum):
@@ -86,6 +86,10 @@ class Op(IntEnum):
 
     `weight` is (dst positions, src positions, channels); only the shapes of the geometry count.
     """
+
+
+LAYERS = frozenset((Op.DENSE, Op.DENSE_TRANSPOSED, Op.CONV, Op.CONV_TRANSPOSED))
+"""The operations that a back end may run in half precision."""
 
 
 class Activation(IntEnum):

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,9 @@ from pycsgan.runtime.readout import Readout
 from pycsgan.runtime.sensor import as_images
 from pycsgan.training.export import export_program
 from pycsgan.training.isolation import borrowed_torch
-from pycsgan.training.linear import LinearModel, fit_linear
+from pycsgan.training.linear import LinearModel, fit_linear, in_parts, mean_image
 from pycsgan.training.loop import Plan, train
+from pycsgan.training.noise import LEAST_SNR_DB, MOST_SNR_DB, NoiseShape, SnrDb
 from pycsgan.training.paper import PAPER_METHODS, PaperMethod, fit_paper_method
 from pycsgan.training.structured import fit_structured
 from pycsgan.training.unrolled import UnrolledRecipe
@@ -47,7 +48,7 @@ def fit(
     order: str = "C",
     detector: Detector | None = None,
     method: str | PaperMethod = "unrolled",
-    snr_db: float | None = None,
+    snr_db: SnrDb = None,
     iterations: int | None = None,
     batch_size: int | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -67,8 +68,9 @@ def fit(
         order: "F" if `A` was built for MATLAB's ``x(:)``.
         detector: The rig's detector, for a decoder that takes its raw counts.
         method: "unrolled" trains through the iterations; the others are the paper's recipes.
-        snr_db: The sensor's signal-to-noise ratio, if known. By default training sees mostly
-            clean frames and some very noisy ones.
+        snr_db: The sensor's signal-to-noise ratio, if known. By default it follows from a
+            detector's noise, or else the decoder judges each frame's for itself. "high" gives a
+            slightly quicker decoder for a sensor that is known to be quiet.
         iterations: How many NPGD iterations the decoder runs. The default is 3.
         batch_size: Images in a step: by default 64, or 16 for images of over 4,096 values.
         report: A folder for loss curves and pictures of progress.
@@ -82,6 +84,11 @@ def fit(
     """
     if not isinstance(method, PaperMethod) and method not in _METHODS:
         raise ValueError(f"method must be one of {', '.join(_METHODS)}, not {method!r}")
+    stated = isinstance(snr_db, Real) and LEAST_SNR_DB <= float(snr_db) <= MOST_SNR_DB
+    if not stated and snr_db not in (None, "high"):
+        raise ValueError(
+            f"snr_db must be from {LEAST_SNR_DB} to {MOST_SNR_DB}, 'high' or None; got {snr_db!r}"
+        )
     if minutes is None and steps is None:
         minutes = _DEFAULT_MINUTES
     plan = Plan(
@@ -106,7 +113,7 @@ def fit(
     lit = examples if readout.detector.light == "known" else _as_metered(examples, sensor, readout)
     if method == "unrolled":
         with borrowed_torch(torch.device("cpu"), threads):
-            decoder = _fit_unrolled(lit, sensor, plan, snr_db, iterations, batch_size)
+            decoder = _fit_unrolled(lit, sensor, readout, plan, snr_db, iterations, batch_size)
     elif (snr_db, iterations, batch_size) != (None, None, None):
         raise ValueError(
             "snr_db, iterations and batch_size belong to method='unrolled'; "
@@ -144,8 +151,9 @@ def _as_metered(examples: np.ndarray, sensor: Sensor, readout: Readout) -> np.nd
 def _fit_unrolled(
     examples: np.ndarray,
     sensor: Sensor,
+    readout: Readout,
     plan: Plan,
-    snr_db: float | None,
+    snr_db: SnrDb,
     iterations: int | None,
     batch_size: int | None,
 ) -> Decoder:
@@ -155,26 +163,32 @@ def _fit_unrolled(
     for name, count in (("iterations", iterations), ("batch_size", batch_size)):
         if not (isinstance(count, Integral) and count > 0):
             raise ValueError(f"{name} must be a positive integer, not {count!r}")
-    if snr_db is not None and not -40 <= snr_db <= 100:
-        raise ValueError(f"snr_db must be from -40 to 100, or None; got {snr_db}")
     held_out, training = _split(examples, plan.seed)
+    parts = in_parts(training)
+    white = snr_db == "high" and readout.detector == Detector()
+    shape = NoiseShape(readout, sensor, mean_image(parts).flatten().numpy(), white)
+    if snr_db is None and shape.stated_power:
+        power = np.square(parts[0].flatten(1).double().numpy() @ sensor.T).mean()
+        ratio = max(power / shape.stated_power, 10 ** (LEAST_SNR_DB / 10))
+        # Rounded, so that a resumed run finds the same value on any number of threads.
+        snr_db = min(round(10 * math.log10(ratio), 1), MOST_SNR_DB)
     linear = _linear_model(training, held_out, sensor, snr_db)
     A = sensor.description if isinstance(sensor, Operator) else sensor
     settings = {"A": A, "held-out": held_out, "snr_db": snr_db, "iterations": iterations}
+    settings["detector"] = vars(readout.detector)
+    bounds = _saturation(training)
     recipe, history = train(
-        lambda: UnrolledRecipe(linear, held_out, _saturation(training), iterations, settings),
+        lambda: UnrolledRecipe(linear, shape, held_out, bounds, iterations, settings),
         training,
         plan,
         batch_size=batch_size,
     )
     facts = {"images": len(examples), "steps": history.steps, "seed": int(plan.seed)}
-    program = export_program(recipe, linear, sensor, facts)
+    program = export_program(recipe, sensor, training, facts)
     return Decoder.from_program(program, threads=plan.threads)
 
 
-def _linear_model(
-    training: Tensor, held_out: Tensor, sensor: Sensor, snr_db: float | None
-) -> LinearModel:
+def _linear_model(training: Tensor, held_out: Tensor, sensor: Sensor, snr_db: SnrDb) -> LinearModel:
     # What is factored is A itself, or the matrix of a block if it has one.
     factored = sensor.description.get("matrix") if isinstance(sensor, Operator) else sensor
     if factored is not None and (

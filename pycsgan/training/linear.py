@@ -1,52 +1,36 @@
-"""What the images' first two moments give: the linear estimate and the scale of the noise."""
+"""What the images' first two moments give: the linear estimate, at any level of noise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pycsgan.operators.maps import LinearMap
+from pycsgan.operators.maps import LinearMap, as_map
+from pycsgan.training.noise import NoiseLevels, SnrDb
 
 Map = TypeVar("Map", Tensor, LinearMap)
 
 _PIXELS_AT_ONCE = 2**21  # Bounds the float64 temporaries.
 _SHRINKAGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 0.6, 1.0)
 _PROBES = 8
-_DEFAULT_SNR_DB = 40.0
-_QUIETEST_DB = -5.0
-# How far above the quietest level the training noise reaches, without and with a stated SNR.
-_WIDE_SPAN_DB, _NARROW_SPAN_DB = 45.0, 20.0
+# The share of a typical variance that is added to each, so that float32's rounding is not inverted.
+_LEAST_VARIANCE = 1e-8
 
 
 @dataclass(frozen=True)
-class NoiseLevels:
-    """Standard deviations of white noise on the readings: most near `usual`, a few far above."""
+class Spectrum:
+    """The readings' principal axes, from which the Wiener gain follows for any white noise.
 
-    usual: float
-    span_db: float
+    For noise of variance s, it is `gain @ diag(variances / (variances + s)) @ axes`.
+    """
 
-    @classmethod
-    def stated(cls, power: float, snr_db: float) -> "NoiseLevels":
-        """For readings with this mean square, and a known signal-to-noise ratio."""
-        return cls(power**0.5 * 10 ** (-snr_db / 20), _NARROW_SPAN_DB)
-
-    @classmethod
-    def unstated(cls, variance: float) -> "NoiseLevels":
-        """For readings with this variance in a typical direction."""
-        return cls(variance**0.5 * 10 ** (-_DEFAULT_SNR_DB / 20), _WIDE_SPAN_DB)
-
-    def at(self, quantile: Tensor) -> Tensor:
-        """Turn numbers uniform on [0, 1] into levels."""
-        return self.usual * 10 ** ((_QUIETEST_DB + self.span_db * quantile**4) / 20)
-
-    @property
-    def rms(self) -> float:
-        """The level that has the mean power of all levels."""
-        return (
-            self.at(torch.linspace(0, 1, 1000, dtype=torch.float64)).square().mean().item() ** 0.5
-        )
+    axes: LinearMap
+    """(k, m), with orthonormal rows."""
+    variances: np.ndarray
+    gain: LinearMap
 
 
 @dataclass(frozen=True)
@@ -63,6 +47,7 @@ class LinearModel(Generic[Map]):
     whitening: Tensor
     """The (m, m) matrix that gives noisy readings unit covariance, or m gains for unit variance."""
     noise: NoiseLevels
+    spectrum: Spectrum
 
     @property
     def start(self) -> tuple[Map, Tensor]:
@@ -98,7 +83,7 @@ def mean_image(parts: Sequence[Tensor]) -> Tensor:
 
 
 def fit_linear(
-    images: Tensor, held_out: Tensor, matrix: Tensor, snr_db: float | None
+    images: Tensor, held_out: Tensor, matrix: Tensor, snr_db: SnrDb
 ) -> LinearModel[Tensor]:
     """Estimate the moments from `images`, and choose on `held_out` how far to trust them.
 
@@ -113,7 +98,9 @@ def fit_linear(
     stationary = _stationary_covariance_times(matrix, power)
     covariances = torch.stack([matrix @ sampled, matrix @ stationary])
     mean = mean.flatten()
-    noise = _noise_levels(matrix, mean, covariances, snr_db)
+    typical = _typical_variance(covariances[1])
+    mean_square = ((matrix @ mean).square() + covariances[0].diagonal()).mean().item()
+    noise = NoiseLevels.of(snr_db, mean_square, typical, parts[0].flatten(1).double() @ matrix.T)
     identity = torch.eye(len(matrix), dtype=torch.float64)
     centred = held_out.flatten(1).double() - mean
     readings = centred @ matrix.T
@@ -129,6 +116,10 @@ def fit_linear(
     shrinkage = min(_SHRINKAGES, key=held_out_error)
     cross, covariance = blend(shrinkage, noise.usual)
     variances, axes = torch.linalg.eigh(blend(shrinkage, noise.rms)[1])
+    clean = (variances - noise.rms**2).clamp(min=0) + _LEAST_VARIANCE * typical
+    spectrum = Spectrum(
+        as_map(axes.T.numpy()), clean.numpy(), as_map((cross @ axes / clean).numpy())
+    )
     return LinearModel(
         matrix=matrix,
         mean=mean,
@@ -137,6 +128,7 @@ def fit_linear(
         # The symmetric root does not depend on the signs that a LAPACK gives the eigenvectors.
         whitening=axes * variances.rsqrt() @ axes.T,
         noise=noise,
+        spectrum=spectrum,
     )
 
 
@@ -167,14 +159,7 @@ def _stationary_covariance_times(matrix: Tensor, power: Tensor) -> Tensor:
     return torch.cat(filtered).flatten(1).T
 
 
-def _noise_levels(
-    matrix: Tensor, mean: Tensor, covariances: Tensor, snr_db: float | None
-) -> NoiseLevels:
-    if snr_db is not None:
-        power = ((matrix @ mean).square() + covariances[0].diagonal()).mean().item()
-        return NoiseLevels.stated(power, snr_db)
-    # With 0/1 patterns, total brightness holds nearly all the power and little of the detail. So
-    # noise is set against the median direction, leaving out the null ones of repeated rows.
-    variances = torch.linalg.eigvalsh(covariances[1])
-    typical = variances[variances > 1e-12 * variances[-1]].median().item()
-    return NoiseLevels.unstated(typical)
+def _typical_variance(covariance: Tensor) -> float:
+    """The variance in the median direction, leaving out the null ones of repeated rows."""
+    variances = torch.linalg.eigvalsh(covariance)
+    return variances[variances > 1e-12 * variances[-1]].median().item()

@@ -1,17 +1,20 @@
 """The linear estimate for an operator that is too large to be made dense."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from pycsgan.operators import Operator
-from pycsgan.operators.maps import Diagonal, LinearMap, Matrix, Sum, chain
+from pycsgan.operators.maps import Diagonal, Gather, LinearMap, Matrix, Sum, chain, entries
 from pycsgan.operators.matrices import block_groups
-from pycsgan.training.linear import LinearModel, NoiseLevels, fit_linear, in_parts, mean_image
+from pycsgan.training.linear import LinearModel, Spectrum, fit_linear, in_parts, mean_image
+from pycsgan.training.noise import NoiseLevels, SnrDb
 
 
 def fit_structured(
-    images: Tensor, held_out: Tensor, operator: Operator, snr_db: float | None
+    images: Tensor, held_out: Tensor, operator: Operator, snr_db: SnrDb
 ) -> LinearModel[LinearMap]:
     """As `fit_linear`, in time and memory that grow only as the images do.
 
@@ -30,26 +33,27 @@ def fit_structured(
     spread = variances(operator)
     if not spread.any():
         raise ValueError("the images all give the same readings, so there is nothing to learn")
-    if snr_db is None:
-        noise = NoiseLevels.unstated(spread[spread > 0].median().item())
-    else:
-        noise = NoiseLevels.stated(((operator @ mean).square() + spread).mean().item(), snr_db)
+    mean_square = ((operator @ mean).square() + spread).mean().item()
+    typical, sample = spread[spread > 0].median().item(), parts[0].flatten(1).double()
+    noise = NoiseLevels.of(snr_db, mean_square, typical, operator.apply(sample))
 
     if operator.description["kind"] == "blockwise":
-        gain = _block_gain(images, held_out, operator, snr_db)
+        gain, spectrum = _by_blocks(images, held_out, operator, snr_db)
     else:
         # A direction in which the few training images happen to agree is still to be believed.
         power = variances(right).numpy()
         power += power.mean() / len(images)
         gain = chain(left, Diagonal(power * values / (power * values**2 + noise.usual**2)), right.T)
+        spectrum = Spectrum(left, power * values**2, chain(Diagonal(1 / values), right.T))
     whitening = (spread + spread.mean() / len(images) + noise.rms**2).rsqrt()
-    return LinearModel(operator, mean, variances(None).mean().sqrt().item(), gain, whitening, noise)
+    deviation = variances(None).mean().sqrt().item()
+    return LinearModel(operator, mean, deviation, gain, whitening, noise, spectrum)
 
 
-def _block_gain(
-    images: Tensor, held_out: Tensor, operator: Operator, snr_db: float | None
-) -> LinearMap:
-    terms = []
+def _by_blocks(
+    images: Tensor, held_out: Tensor, operator: Operator, snr_db: SnrDb
+) -> tuple[LinearMap, Spectrum]:
+    fitted = []
     for group in block_groups(operator.image_shape, operator.description):
         training, validation = (
             group.pixels.apply(examples.flatten(1)).reshape(-1, *group.shape)
@@ -57,6 +61,22 @@ def _block_gain(
         )
         # Blocks that never vary, or that the matrix does not reach, keep the mean image.
         if np.any(group.matrix) and (training != training[0]).any():
-            gain = fit_linear(training, validation, torch.tensor(group.matrix), snr_db).gain
-            terms.append(chain(group.readings, Matrix(gain.numpy(), group.count), group.pixels.T))
-    return Sum(terms)
+            matrix = torch.tensor(group.matrix)
+            fitted.append((group, fit_linear(training, validation, matrix, snr_db)))
+    variances = np.concatenate([np.tile(m.spectrum.variances, group.count) for group, m in fitted])
+    gains, axes, axis_gains, start = [], [], [], 0
+    for group, model in fitted:
+        own = Gather(np.arange(start, start + len(group.readings)), len(variances))
+        start += len(own)
+        gain, turn, axis_gain = (
+            Matrix(cast(np.ndarray, part), group.count)
+            for part in (
+                model.gain.numpy(),
+                entries(model.spectrum.axes),
+                entries(model.spectrum.gain),
+            )
+        )
+        gains.append(chain(group.readings, gain, group.pixels.T))
+        axes.append(chain(group.readings, turn, own.T))
+        axis_gains.append(chain(own, axis_gain, group.pixels.T))
+    return Sum(gains), Spectrum(Sum(axes), variances, Sum(axis_gains))
