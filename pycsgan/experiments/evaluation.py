@@ -19,6 +19,7 @@ from pycsgan.experiments.study import INNER_LR, ITERATIONS, STEP, Curve, LatentD
 from pycsgan.experiments.workshop import Workshop, gaussian_matrix, slug
 from pycsgan.runtime.atomic import write_atomically
 from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.program import Status
 from pycsgan.runtime.result import Result
 from pycsgan.training.linear import fit_linear
 
@@ -81,7 +82,7 @@ def score_curve(workshop: Workshop, curve: Curve) -> dict[float, Scores]:
             error=metrics.squared_error(truth, result.image),
             residual=metrics.residual(matrix, result.image, y),
             ssim=metrics.ssim(truth_unit, image_unit, peak=1),
-            flagged=~result.ok,
+            flagged=result.status == Status.DIVERGED,
             error_by_iteration=np.array([metrics.squared_error(truth, x).mean() for x in iterates]),
             cpu_seconds=np.array(seconds / len(truth)),
             shown=result.image[:SHOWN_IMAGES],
