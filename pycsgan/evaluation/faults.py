@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ _MOST_STILL_FLAGGED = 0.25
 # In nats for each reading: what a repair must save to be worth a word, or one more fault; what
 # a gain must save if it may be one scene's contrast; and what needs no flag to back it.
 _WORTHWHILE, _WORTHWHILE_IN_ONE_SCENE, _OVERWHELMING = 0.1, 0.3, 0.5
-_SIGMAS, _FEWEST_SCENES = 3.0, 3
+# A Gaussian frame favours the wrong sign by this much less than once in 3,000 times.
+_SIGN_NATS = 6.0
+_SIGMAS, _GLARING_SIGMAS, _FEWEST_SCENES = 3.0, 5.0, 3
 
 
 @dataclass(frozen=True)
@@ -86,14 +89,16 @@ def diagnose(decoder: Decoder, frames: Any) -> Diagnosis:
     start = _onset(flagged)
     studied = slice(start, start + _STUDIED_FRAMES)
     with np.errstate(all="ignore"):
-        repair = _best_repair(Repairer(decoder, usual, raw[studied]), flagged[studied])
+        repairer = Repairer(decoder, usual, raw[studied])
+        glaring = abs(repairer.brightness(repairer.frames)) > _GLARING_SIGMAS
+        repair = _best_repair(repairer, glaring or _beyond_chance(flagged[studied]))
     since = f" It starts at frame {start}, counting from 0." if start else ""
     if repair is not None:
         advice = _advice(repair, decoder.detector or Detector()) + since
         return verdict(
             repair.faults, advice, repair.gain, repair.offset, repair.slip, repair.frames
         )
-    if _beyond_chance(flagged):
+    if glaring or _beyond_chance(flagged):
         return verdict(("unexplained",), _UNEXPLAINED + since)
     return verdict((), "All is well: the frames look like the readings of the training images.")
 
@@ -111,7 +116,7 @@ def _onset(flagged: np.ndarray) -> int:
     return start if start > 1 and flagged[start:].sum() > 1 else 0
 
 
-def _best_repair(repairer: Repairer, flagged: np.ndarray) -> Repair | None:
+def _best_repair(repairer: Repairer, suspect: bool) -> Repair | None:
     unrepaired, m = repairer.unrepaired(), repairer.m
     # Frames of one scene repeat its quirks, such as its contrast, and add no evidence.
     white = repairer.whitened(repairer.frames - repairer.frames.mean() + repairer.dark)
@@ -124,12 +129,12 @@ def _best_repair(repairer: Repairer, flagged: np.ndarray) -> Repair | None:
 
     def is_evident(repair: Repair) -> bool:
         saving = unrepaired.cost - repair.cost
-        if saving > m * (_WORTHWHILE if _beyond_chance(flagged) else _OVERWHELMING):
+        if saving > m * (_WORTHWHILE if suspect else _OVERWHELMING):
             return True
         # Dim or slightly shifted frames pass the decoder's check, but not in scene after scene.
-        if not varied or len(repair.costs) != len(flagged):
+        if not varied or len(repair.costs) != len(white):
             return False
-        error = np.std(unrepaired.costs - repair.costs, ddof=1) / math.sqrt(len(flagged))
+        error = np.std(unrepaired.costs - repair.costs, ddof=1) / math.sqrt(len(white))
         return bool(saving > margin + _SIGMAS * error)
 
     def is_plausible(repair: Repair) -> bool:
@@ -138,12 +143,11 @@ def _best_repair(repairer: Repairer, flagged: np.ndarray) -> Repair | None:
         return bright and np.mean(~repairer.decoder.decode(repair.frames).ok) <= _MOST_STILL_FLAGGED
 
     rival = repairer.structureless_cost() + margin
-    for repair in sorted(repairer.candidates(), key=price):
-        if price(repair) > rival or not is_evident(repair):
-            return None
-        if is_plausible(repair):
-            return repair
-    return None
+    repairs = sorted(repairer.candidates(), key=price)
+    likely = takewhile(lambda repair: price(repair) <= rival and is_evident(repair), repairs)
+    # A negative differs from its scene only in the mean, which is a few nats however large m is.
+    signs = (r for r in repairs if r.faults == ("sign",) and unrepaired.cost - r.cost > _SIGN_NATS)
+    return next(filter(is_plausible, chain(likely, signs)), None)
 
 
 def _advice(repair: Repair, detector: Detector) -> str:

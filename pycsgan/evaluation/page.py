@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pycsgan.evaluation.report import Evaluation
 
 _STYLE = """
-body { font: 13px/1.4 system-ui, sans-serif; color: #222; background: #fff; max-width: 720px;
+body { font: 13px/1.35 system-ui, sans-serif; color: #222; background: #fff; max-width: 720px;
   margin: 1.5em auto; padding: 0 1em }
 h1 { font-size: 20px; margin: 0; overflow-wrap: anywhere }
 h2 { font-size: 15px; margin: 1em 0 .2em }
@@ -27,11 +27,12 @@ p { margin: .3em 0 } .note { color: #555; font-size: 12px }
 table { border-collapse: collapse } th { font-weight: 500; text-align: left; padding-right: 1em }
 .figures td, .figures th[scope=col] { text-align: right; padding: 0 0 0 1.3em }
 .figures tr { border-bottom: 1px solid #ddd } .figures th { white-space: nowrap }
-.pair { display: flex; flex-wrap: wrap; gap: 1em; align-items: center }
+.pair > * { display: inline-table; vertical-align: middle }
 .pictures td { padding: 1px; text-align: center; font-size: 11px }
-.pictures img, .pictures svg { display: block; width: 56px; image-rendering: pixelated }
-.pictures svg { width: 68px; background: #f4f4f4 } svg text { font-size: 11px }
-@page { margin: 12mm }
+.pictures img, .pictures svg { display: block; width: 50px; image-rendering: pixelated }
+.pictures svg { width: 68px; background: #f4f4f4 }
+@page { margin: 10mm }
+@media print { body { margin: 0 auto } }
 """
 # Okabe and Ito's colours, which differ for every kind of colour vision.
 _COLOURS = {"decoder": "#0072b2", LINEAR: "#009e73", "ℓ1-wavelet": "#e69f00"}
@@ -101,7 +102,9 @@ def _sweep(quality: Quality) -> str:
     rows["flagged"] = [f"{share:.0%}" for share in quality.sweep_flagged.values()]
     table = _table("figures", [f"{snr:g} dB" for snr in quality.sweep], rows)
     chart = _chart(list(quality.sweep), curves)
-    return f'<h2>PSNR under white noise, by SNR</h2><div class="pair">{table}{chart}</div>'
+    return (
+        f'<h2>PSNR under white noise, by SNR</h2><div class="pair">{table}<div>{chart}</div></div>'
+    )
 
 
 def _colour(method: str) -> str:
@@ -115,7 +118,7 @@ def _chart(snrs: list[float], curves: dict[str, list[float]]) -> str:
     high = 5 * math.floor(max(finite) / 5) + 5
     # A pseudo-inverse can fall without bound, which would flatten the other curves.
     low = max(5 * math.floor(min(finite) / 5), high - 40)
-    xs = np.interp(snrs, [min(snrs), max(snrs)], [310, 45])
+    xs = np.interp(snrs, [min(snrs), max(snrs)], [310, 65])
 
     def down(psnr: float) -> float:
         return float(np.interp(psnr, [low, high], [125, 8]))
@@ -130,8 +133,8 @@ def _chart(snrs: list[float], curves: dict[str, list[float]]) -> str:
         for x, snr in zip(xs, snrs, strict=True)
     ]
     marks += [_line(xs, map(down, curve), _colour(name), 2) for name, curve in curves.items()]
-    label = "PSNR against SNR, as in the table"
-    return f'<svg width="330" height="145" role="img" aria-label="{label}">{"".join(marks)}</svg>'
+    label = 'role="img" aria-label="PSNR against SNR, as in the table"'
+    return f'<svg width="330" height="145" font-size="11" {label}>{"".join(marks)}</svg>'
 
 
 def _line(xs: Iterable[float], ys: Iterable[float], colour: str, width: float) -> str:
