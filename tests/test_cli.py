@@ -116,6 +116,7 @@ def test_flagged_frames_are_surfaced_and_still_written(run):
         ("fit digits.npy --gaussian 5 -o x.csgan --checkpoint digits.npy", "would destroy"),
         ("fit digits.npy --gaussian 5 -o nowhere/x.csgan", "there is no folder"),
         ("fit digits.npy --gaussian 5 --block 4 -o x.csgan", "--block applies only with MATRIX"),
+        ("fit . --gaussian 5 --report curves -o x.csgan", "--report must lie outside"),
         ("fit digits.npy y.npy -o x.csgan", "must have shape (m, 784)"),
     ],
 )

@@ -175,8 +175,9 @@ def test_simulated_noise_and_counts():
     measure_to_file(DECODER, DIGITS, "y.npy", snr_db=20)
     assert np.linalg.norm(np.load("y.npy") - Y) / np.linalg.norm(Y) == pytest.approx(0.1, rel=0.15)
     clean = PAIRS.measure(DIGITS)
-    measure_to_file(PAIRS, DIGITS, "y.bin", dtype="uint16", noise=False)
-    np.testing.assert_array_equal(np.fromfile("y.bin", "<u2"), np.rint(clean).ravel())
+    for asked, saved in [("uint16", "<u2"), (">i4", ">i4")]:
+        measure_to_file(PAIRS, DIGITS, "y.bin", dtype=asked, noise=False)
+        np.testing.assert_array_equal(np.fromfile("y.bin", saved), np.rint(clean).ravel())
     measure_to_file(PAIRS, DIGITS, "y.npy")
     assert np.mean((np.load("y.npy") - clean) ** 2 / (clean - 100)) == pytest.approx(1, rel=0.2)
     with pytest.raises(ValueError, match="do not fit in uint8"):

@@ -73,6 +73,14 @@ def test_folder_and_zip_go_by_number_and_pass_over_strays(tmp_path):
     assert_same(read_images(tmp_path / "set.zip", limit=1), COLOUR[:1])
 
 
+def test_linked_folders_are_read_once(tmp_path):
+    save(tmp_path / "elsewhere" / "1.png", GREY[1])
+    save(tmp_path / "set" / "0.png", GREY[0])
+    (tmp_path / "set" / "more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "back").symlink_to(tmp_path / "set")
+    assert_same(read_images(tmp_path / "set"), GREY[:2])
+
+
 def test_palette_gives_colours_not_indices(tmp_path):
     picture = Image.fromarray(GREY[0] % 2)
     picture.putpalette([200, 0, 0, 0, 0, 90])

@@ -9,6 +9,7 @@ import numpy as np
 
 import pycsgan
 from pycsgan.cli import console, info, options
+from pycsgan.operators.walsh import ORDERINGS
 from pycsgan.runtime.atomic import checked_target
 from pycsgan.runtime.detector import Detector
 
@@ -107,7 +108,6 @@ def run(arguments: Namespace) -> None:
     options.check_decoder_name(output)
     checked_target(output)
     check_apart([output, checkpoint], [arguments.images, arguments.matrix, dark])
-    check_apart([arguments.report], [arguments.images])
     settings = options.detector_keywords(arguments)
     detector = Detector(**settings) if settings or dark else None
 
@@ -159,6 +159,11 @@ def _check_options(arguments: Namespace) -> None:
                 "MATRIX" if other == "matrix" else f"--{other}" for other in others
             )
             raise ValueError(f"--{name.replace('_', '-')} applies only with {wanted}")
+    if arguments.first_row is not None and arguments.ordering in ORDERINGS:
+        raise ValueError("--first-row applies only when --ordering is a file")
+    report = arguments.report and Path(arguments.report).resolve()
+    if report and report.is_relative_to(Path(arguments.images).resolve()):
+        raise ValueError("--report must lie outside IMAGES, or its pictures would be trained on")
     if arguments.learn is not None and options.dark_file(arguments):
         raise ValueError(
             "with --learn, --dark must be a count; pycsgan calibrate takes frames later"
@@ -168,7 +173,6 @@ def _check_options(arguments: Namespace) -> None:
 def _sensor(arguments: Namespace, images: np.ndarray) -> Any:
     from pycsgan import operators
     from pycsgan.files import read_hadamard, read_matrix
-    from pycsgan.operators.walsh import ORDERINGS
 
     shape = images.shape[1:]
     if arguments.learn is not None:

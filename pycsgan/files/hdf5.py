@@ -20,7 +20,7 @@ def is_hdf5(path: Path) -> bool:
 
 def catalogue(path: Path, stack: ExitStack) -> dict[str, Stored]:
     """Links, and data that is kept in other files, are not followed."""
-    arrays = {}
+    arrays: dict[str, Stored] = {}
 
     def visit(name: str, item: Any) -> None:
         if matlab:

@@ -27,13 +27,13 @@ ARRAY_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES[:2], *_SEPARATORS, *_RA
 
 
 def check_apart(outputs: Iterable[Source | None], inputs: Iterable[Source | None]) -> None:
-    """Refuse to write over an input, a file in an input folder, or another output."""
+    """Refuse to write over an input, under any of its names, or over another output."""
     targets = [Path(os.path.realpath(output)) for output in outputs if output is not None]
     if len(set(targets)) < len(targets):
         raise ValueError("two outputs have the same name; give each its own")
     for source in (split_source(name)[0] for name in inputs if name is not None):
         for target in targets:
-            if target.exists() and any(map(source.samefile, (target, *target.parents))):
+            if target.exists() and source.samefile(target):
                 raise ValueError(f"writing {target} would destroy the input {source}; rename it")
 
 
@@ -169,7 +169,8 @@ def _write_flat(draft: Path, separator: str | None, pieces: Iterable[np.ndarray]
         for values in pieces:
             rows = values.reshape(len(values), math.prod(values.shape[1:]))
             if separator is None:
-                stream.write(rows.astype(rows.dtype.newbyteorder("<")).tobytes())
+                order = rows.dtype.byteorder.replace("=", "<")
+                stream.write(rows.astype(rows.dtype.newbyteorder(order)).tobytes())
             else:
                 # Enough digits to read back the same bits.
                 form = "%.9g" if rows.dtype == np.float32 else "%.17g"

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from pycsgan.runtime.atomic import write_atomically
 
-if TYPE_CHECKING:  # The demo saves its picture through this module, and must not load torch.
+if TYPE_CHECKING:
     from torch import Tensor
 
     from pycsgan.training.checkpoint import History
