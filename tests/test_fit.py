@@ -187,7 +187,7 @@ def test_set_up_faults_are_flagged_and_good_frames_are_not(examples, detector):
     rows = np.random.default_rng(2).permuted(decoder.patterns.reshape(-1, 96))
     other = test.reshape(-1, 96) @ rows.T
     faults = [50 + 100 * other if detector else other, np.roll(y, 1, 1), 3 * y + 100, 1000 * y]
-    for wrong in (*faults, y / 1000, 0 * y):
+    for wrong in (*faults, -y, y / 1000, 0 * y):
         result = decoder.decode(wrong)
         assert (result.status == Status.UNUSUAL).mean() >= 0.95
         assert np.isfinite(result.image).all()

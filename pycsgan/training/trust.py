@@ -1,14 +1,14 @@
 """Flags the frames that do not fit a trained decoder, with limits set on held-out images.
 
-A frame is unusual if its whitened readings are far from the mean; if the last projected image
-leaves a misfit that is large for the readings' contrast; or if that contrast is very low. The
-misfit does most of the work: noise leaves a small share of a frame unexplained, and a wrong
-matrix or a slipped sample leaves most of it.
+A frame is unusual if the last projected image leaves a misfit that is large for the readings'
+contrast. Noise leaves a small share of a frame unexplained, and a wrong matrix or a slipped sample
+leaves most of it. Wrong gains and signs are caught by the whitened distance from the mean, by a
+contrast that is too low, and by the readings' component along the mean: their brightness.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -25,14 +25,41 @@ from pycsgan.solvers.unusual import flag_above
 from pycsgan.training.noise import contrast
 from pycsgan.training.unrolled import UnrolledRecipe
 
-_USUAL_SHARE = 0.998
-# These three are shares of the mean contrast. A dim frame's misfit is judged as if it had the
-# first more; a misfit or a contrast below the others may be only rounding.
-_DIM_ALLOWANCE, _LEAST_MISFIT, _LEAST_CONTRAST = 0.1, 1e-4, 1e-9
+_USUAL_SHARE = 0.999
+# Shares of the mean contrast. A dim frame's misfit is judged as if it had one of the allowances
+# more, and a misfit or a contrast below the least may be only rounding.
+_DIM_ALLOWANCES, _LEAST_MISFIT, _LEAST_CONTRAST = (0.3, 0.1, 0.03), 1e-4, 1e-9
+_NOISE_IN_THE_DARK = 0.03  # The share of the tolerated noise's power that even a blank frame has.
+_LEAST_BRIGHTNESS = 0.02  # Of the typical one. Below this its sign means nothing.
 # Few held-out images get several draws of noise each.
 _FRAMES_WANTED, _MOST_DRAWS = 128, 4
 _IMAGES_WANTED, _MOST_VALUES = 700, 2**22
 _VALUES_AT_ONCE = 2**18
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """What the checks measure, for each of some frames that came from so many `images`."""
+
+    images: int
+    distance: Tensor
+    misfit: Tensor
+    contrast: Tensor
+    brightness: Tensor
+
+    def unexplained(self, allowance: float) -> Tensor:
+        return (self.misfit / (self.contrast + allowance)).clamp(min=_LEAST_MISFIT)
+
+    def limit(self, values: Tensor) -> float:
+        """A value that new frames rarely pass.
+
+        Few images show little of the tail, so the limit moves out by some deviations of the
+        values' logarithms: 3 for 6 images, 0.6 for 63, and 0.1 for 736.
+        """
+        logs = values.double().clamp(min=1e-30).log()
+        margin = 10 / self.images ** (2 / 3) * min(logs.std().item(), 1.0)
+        # The last term is for values that never vary, which rounding must not push over.
+        return math.exp(logs.quantile(_USUAL_SHARE).item() + margin + 0.01)
 
 
 class TrustChecks:
@@ -43,8 +70,12 @@ class TrustChecks:
         # Training images fit too well to set a limit alone, but they show rarer kinds of image.
         wanted = min(_IMAGES_WANTED, _MOST_VALUES // training[0].numel())
         self._groups = [recipe.held_out, training[:wanted]][: 1 + (wanted > len(recipe.held_out))]
-        typical = contrast(recipe.measure(self._groups[-1]).double()).mean().item()
-        self._unit = max(typical, recipe.noise.tolerated**2)
+        self._sample = recipe.measure(self._groups[-1])
+        y = self._sample.double()
+        self._unit = max(contrast(y).mean().item(), recipe.noise.tolerated**2)
+        mean = y.mean(0)
+        self._brightness = mean / (y @ mean).square().mean().sqrt() if mean.any() else mean
+        # `evaluation` reads the whitening from the program's first sum of squares.
         weight, bias = (part.numpy() for part in recipe.data.linear.standardiser)
         whitened = graph.dense(readings(builder), Diagonal(weight) if weight.ndim == 1 else weight)
         distance = graph.sum_squares(graph.affine(whitened, shift=bias))
@@ -53,39 +84,52 @@ class TrustChecks:
     def finish(self, misfit: int) -> None:
         """Writes the checks. `misfit` is the buffer of `y - A x` for the last projected image."""
         builder, y, count = self._builder, self._builder.readings, len(self._builder.matrix)
-        # Scaling comes before squaring, which small units would take out of float32's range.
-        scale = (count * self._unit) ** -0.5
-        scaled = builder.compute(Op.MAP, count, misfit, scale=scale)
-        unexplained = builder.compute(Op.SUM_SQUARES, 1, scaled)
-        farthest, most_unexplained, faintest = self._limits(unexplained)
+        unexplained = self._mean_square(misfit)
+        # The program so far gives the scores, so the limits are for exactly what will run.
+        probe = replace(builder.program, shape=(1,), image=self._distance, residual=unexplained)
+        run = Interpreter(probe, torch.float32)
+        usual = [self._score(run, *frames) for frames in self._usual_readings()]
+        slipped = self._score(run, len(self._sample), self._sample.roll(1, 1))
 
+        def most_unexplained(allowance: float) -> float:
+            return max(each.limit(each.unexplained(allowance)) for each in usual)
+
+        def slips_caught(allowance: float) -> int:
+            return int((slipped.unexplained(allowance) > most_unexplained(allowance)).sum())
+
+        allowance = max(_DIM_ALLOWANCES, key=slips_caught)
+        share = most_unexplained(allowance)
         mean = builder.compute(Op.DENSE, 1, y, weight=np.full(count, -1 / count))
         centred = builder.compute(Op.GATHER, count, mean, table=[0] * count, addend=y)
-        scaled = builder.compute(Op.MAP, count, centred, scale=scale)
-        spread = builder.compute(Op.SUM_SQUARES, 1, scaled, bias=[_LEAST_CONTRAST])
-        allowance = [most_unexplained * _DIM_ALLOWANCE]
-        allowed = builder.compute(Op.MAP, 1, spread, scale=most_unexplained, bias=allowance)
-        least = builder.compute(Op.MAP, 1, bias=[1 / faintest])
-        flag_above(builder, self._distance, farthest)
+        spread = self._mean_square(centred, _LEAST_CONTRAST)
+        allowed = builder.compute(Op.MAP, 1, spread, scale=share, bias=[share * allowance])
+        faintest = 1 / max(each.limit(1 / each.contrast) for each in usual)
+        least = builder.compute(Op.MAP, 1, bias=[faintest])
         for value, limit in ((unexplained, allowed), (least, spread)):
             builder.write(Op.FLAG, src=value, aux=[limit], count=Status.UNUSUAL)
 
-    def _limits(self, unexplained: int) -> list[float]:
-        """For each check, a limit that holds under every kind of noise."""
-        # The program so far gives the scores, so the limits are for exactly what will run.
-        probe = replace(
-            self._builder.program, shape=(1,), image=self._distance, residual=unexplained
-        )
-        run, limits = Interpreter(probe, torch.float32), []
+        flag_above(builder, self._distance, max(each.limit(each.distance) for each in usual))
+        for sign in (1, -1):
+            value = builder.compute(Op.DENSE, 1, y, weight=self._brightness.numpy(), scale=sign)
+            most = (e.limit((sign * e.brightness).clamp(min=_LEAST_BRIGHTNESS)) for e in usual)
+            flag_above(builder, value, max(most))
+
+    def _mean_square(self, values: int, floor: float = 0.0) -> int:
+        """In units of the mean contrast. Scaling first keeps the squares within float32."""
+        builder, count = self._builder, len(self._builder.matrix)
+        scaled = builder.compute(Op.MAP, count, values, scale=(count * self._unit) ** -0.5)
+        return builder.compute(Op.SUM_SQUARES, 1, scaled, bias=[floor])
+
+    def _score(self, run: Interpreter, images: int, y: Tensor) -> _Scores:
         frames = max(1, _VALUES_AT_ONCE // self._builder.matrix.shape[1])
-        for images, y in self._usual_readings():
-            outcomes = [run(part) for part in y.split(frames)]
-            distances = torch.cat([outcome.images[:, 0] for outcome in outcomes])
-            misfits = torch.cat([outcome.residuals for outcome in outcomes])
-            spread = contrast(y.double()) / self._unit + _LEAST_CONTRAST
-            shares = (misfits / (spread + _DIM_ALLOWANCE)).clamp(min=_LEAST_MISFIT)
-            limits.append([_limit(each, images) for each in (distances, shares, 1 / spread)])
-        return [max(each) for each in zip(*limits, strict=True)]
+        outcomes = [run(part) for part in y.split(frames)]
+        return _Scores(
+            images,
+            distance=torch.cat([outcome.images[:, 0] for outcome in outcomes]),
+            misfit=torch.cat([outcome.residuals for outcome in outcomes]),
+            contrast=contrast(y.double()) / self._unit + _LEAST_CONTRAST,
+            brightness=y.double() @ self._brightness,
+        )
 
     def _usual_readings(self) -> Iterator[tuple[int, Tensor]]:
         """Frames that are clean, at the tolerated noise, and at that share of their own power.
@@ -99,20 +143,8 @@ class TrustChecks:
             draws = range(min(math.ceil(_FRAMES_WANTED / len(images)), _MOST_DRAWS))
             own = (contrast(clean.double()) / self._unit).float()[:, None]
             # A dim frame that such noise would drown cannot be told from a wrong one.
-            even = (2 * own + _DIM_ALLOWANCE).clamp(max=1) if recipe.noise_aware else torch.ones(1)
-            for share in (even, own):
+            dimmed = (2 * own + _NOISE_IN_THE_DARK).clamp(max=1)
+            for share in (dimmed if recipe.noise_aware else torch.ones(1), own):
                 level = recipe.noise.tolerated * share.sqrt()
                 noisy = [recipe.noisy_readings(images, level, seed) for seed in draws]
                 yield len(images), torch.cat(noisy)
-
-
-def _limit(scores: Tensor, images: int) -> float:
-    """A score that new frames rarely pass.
-
-    Few images show little of the tail, so the limit moves out by some deviations of the scores'
-    logarithms: 3 for 6 images, 0.6 for 63, and 0.1 for 736.
-    """
-    logs = scores.double().clamp(min=1e-30).log()
-    margin = 10 / images ** (2 / 3) * min(logs.std().item(), 1.0)
-    # The last term is for scores that never vary, which rounding must not push over.
-    return math.exp(logs.quantile(_USUAL_SHARE).item() + margin + 0.01)
