@@ -50,7 +50,7 @@ def render(evaluation: "Evaluation", title: str) -> str:
         ]
     if (quality := evaluation.quality) is not None:
         places = zip(quality.worst, quality.worst_psnr, strict=True)
-        captions = [f"image {place}<br>{psnr:.1f} dB" for place, psnr in places]
+        captions = [f"#{place}<br>{psnr:.1f} dB" for place, psnr in places]
         parts += [
             _quality(quality),
             _sweep(quality),

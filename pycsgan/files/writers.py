@@ -169,8 +169,8 @@ def _write_flat(draft: Path, separator: str | None, pieces: Iterable[np.ndarray]
         for values in pieces:
             rows = values.reshape(len(values), math.prod(values.shape[1:]))
             if separator is None:
-                order = rows.dtype.byteorder.replace("=", "<")
-                stream.write(rows.astype(rows.dtype.newbyteorder(order)).tobytes())
+                stated = rows.dtype.byteorder == ">"
+                stream.write(rows.astype(rows.dtype.newbyteorder(">" if stated else "<")).tobytes())
             else:
                 # Enough digits to read back the same bits.
                 form = "%.9g" if rows.dtype == np.float32 else "%.17g"
