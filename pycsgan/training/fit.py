@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from numbers import Integral, Real
+from numbers import Integral, Number, Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.readout import Readout
 from pycsgan.runtime.sensor import as_images
+from pycsgan.training.design import design_patterns
 from pycsgan.training.export import export_program
 from pycsgan.training.isolation import borrowed_torch
 from pycsgan.training.linear import LinearModel, fit_linear, in_parts, mean_image
@@ -46,6 +47,7 @@ def fit(
     seed: int = 0,
     checkpoint: str | os.PathLike[str] | None = None,
     order: str = "C",
+    patterns: str | None = None,
     detector: Detector | None = None,
     method: str | PaperMethod = "unrolled",
     snr_db: SnrDb = None,
@@ -60,12 +62,15 @@ def fit(
 
     Args:
         images: (N, *shape) examples. Integers scale to [0, 1]; floats keep their units.
-        A: The (m, n) sensing matrix, a stack of patterns or an operator, in any units.
+        A: The (m, n) sensing matrix, a stack of patterns or an operator, in any units. Or just
+            the number m, to learn the matrix too; `Decoder.patterns` then has what to show.
         minutes: How long to train. Five minutes, if neither this nor `steps` is given.
         steps: How many steps to train for. Such a run repeats bit for bit.
         seed: Decides the validation split, the first weights, the batches and the noise.
         checkpoint: A file to keep up to date, and to resume from if it exists.
         order: "F" if `A` was built for MATLAB's ``x(:)``.
+        patterns: What a learned matrix holds: "real" values from -1 to 1 (the default), "signs"
+            for ±1, or "binary" for 0 and 1.
         detector: The rig's detector, for a decoder that takes its raw counts.
         method: "unrolled" trains through the iterations; the others are the paper's recipes.
         snr_db: The sensor's signal-to-noise ratio, if known. By default it follows from a
@@ -102,6 +107,13 @@ def fit(
         progress=progress,
     )
     examples = checked_images(images)
+    if isinstance(A, Number):
+        if order != "C":
+            raise ValueError("a learned matrix has no pixel order to state; leave out order")
+        kind = "real" if patterns is None else patterns
+        A = design_patterns(_split(examples, seed)[1], A, kind, snr_db, seed)
+    elif patterns is not None:
+        raise ValueError("patterns describes a matrix to be learned, so A must be the number m")
     sensor = as_sensor(A, examples.shape[1:], order)
     if len(examples) < _FEW_IMAGES:
         warnings.warn(
