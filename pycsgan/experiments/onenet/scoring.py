@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -72,7 +72,9 @@ class Scorer:
         return self._admm("untuned onenet", problem, setting)
 
     def published_wavelet(self, problem: Problem) -> Score:
-        return self._admm("wavelet", problem, _wavelet(problem, _PUBLISHED_WAVELET_ITERATIONS))
+        levels = usual_depth(Grid.of(problem.operator.image_shape))  # As in the authors' code.
+        setting = replace(_wavelet(problem, _PUBLISHED_WAVELET_ITERATIONS), levels=levels)
+        return self._admm("wavelet", problem, setting)
 
     def tuned_wavelet(self, problem: Problem) -> Score:
         start = _wavelet(problem, self.study.most_wavelet_iterations)
@@ -93,16 +95,19 @@ class Scorer:
             iterates = self._compile(problem, setting).decode(y, history=True).history
             return {n: _psnr(truth, iterates[:, n]).mean() for n in stops(setting.iterations)}
 
+        def search() -> dict[str, Any]:
+            best = tune(start, psnr_by_stop)
+            return {"rho": best.rho, "iterations": best.iterations, "threshold": best.threshold}
+
         name = "wavelet setting" if start.threshold else "onenet setting"
         modules = self._projectors(start)
-        kept = self._kept(name, problem, modules, start, lambda: asdict(tune(start, psnr_by_stop)))
+        kept = self._kept(name, problem, modules, start, search)
         return Setting(float(kept["rho"]), int(kept["iterations"]), float(kept["threshold"]))
 
     def _compile(self, problem: Problem, setting: Setting) -> Decoder:
         weight = setting.threshold * setting.rho
-        levels = usual_depth(Grid.of(problem.operator.image_shape))  # As in the authors' code.
         return admm.compile(
-            admm.Wavelet(weight, levels) if weight else self.networks.network(),
+            admm.Wavelet(weight, setting.levels) if weight else self.networks.network(),
             problem.operator,
             rho=setting.rho,
             iterations=setting.iterations,

@@ -15,6 +15,8 @@ class Setting:
     iterations: int
     threshold: float = 0.0
     """The wavelet prior's λ/ρ, or 0 for the projector."""
+    levels: int | None = None
+    """The wavelet's depth. By default, all that the image allows."""
 
 
 def stops(most: int) -> list[int]:
