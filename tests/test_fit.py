@@ -11,6 +11,7 @@ from pycsgan.runtime.program import Status
 from pycsgan.runtime.readout import Readout
 from pycsgan.training.linear import fit_linear
 from pycsgan.training.noise import NoiseShape
+from pycsgan.training.steps import NoiseAwareSteps
 from pycsgan.training.unrolled import UnrolledRecipe
 
 LOST_TO_LINEAR = "ignore:training did not beat"
@@ -80,6 +81,8 @@ def test_the_decoder_computes_what_was_trained(shape, snr_db, monkeypatch):
     recipes = []
     validate = UnrolledRecipe.validate
     monkeypatch.setattr(UnrolledRecipe, "validate", lambda r: recipes.append(r) or validate(r))
+    for check in ("_beats_linear", "_confine_to_noise_it_beats"):  # Six steps may lose by chance.
+        monkeypatch.setattr(f"pycsgan.training.export.{check}", lambda *_: True)
     images = 3 * boxes(200, shape) + 10
     decoder = fit(images, gaussian(images[0].size // 3, images[0].size), steps=6, snr_db=snr_db)
     y = decoder.measure(images[:5])
@@ -140,6 +143,16 @@ def test_training_that_fails_gives_the_linear_estimate(monkeypatch):
     result = decoder.decode(decoder.measure(images), history=True)
     np.testing.assert_allclose(result.image, result.history[:, 0], atol=1e-5)
     assert error(decoder, images) == pytest.approx(linear_error(images, A, images), rel=0.05)
+
+
+def test_networks_that_fail_in_noise_decode_only_the_quiet_frames(monkeypatch):
+    # Steps that match even noisy readings exactly, which doubles the linear error at 10 dB.
+    monkeypatch.setattr(NoiseAwareSteps, "_unpacked", lambda _, settings: (settings[0], 0.0, 0.0))
+    decoder = fit(A=gaussian(28, 35), steps=10)
+    for snr, most in ((np.inf, 0.2), (10, 1)):
+        result = decoder.decode(metrics.add_noise(decoder.measure(TEST), snr, seed=0), history=True)
+        ours, linear = (metrics.mse(TEST, x).mean() for x in (result.image, result.history[:, 0]))
+        assert ours <= most * linear
 
 
 def test_the_default_copes_with_any_noise(decoder):

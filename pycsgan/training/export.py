@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from pycsgan.lowering import graph
@@ -12,17 +13,22 @@ from pycsgan.lowering.emit import emit
 from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Op, Program
 from pycsgan.solvers.iteration import lower_to_images, network_projection
+from pycsgan.training.noise import contrast
+from pycsgan.training.steps import NoiseAwareSteps
 from pycsgan.training.trust import TrustChecks
 from pycsgan.training.unrolled import Iterations, UnrolledRecipe
 
 _ROUNDING = 1e-9  # A share of the images' variance that float32 alone may get wrong.
+_CHECKED_POWERS = (1, 0.3, 0.1, 0.01)  # Shares of the tolerated noise: about 10, 15, 20 and 30 dB.
+_MOST_HALVINGS = 30
 
 
 def export_program(
     recipe: UnrolledRecipe, sensor: Sensor, training: Tensor, facts: Mapping[str, object]
 ) -> Program:
     """Build the best weights' program, or the linear estimate's if they do not clearly beat it."""
-    model = recipe.best if _beats_linear(recipe, recipe.best) else None
+    safe = _confine_to_noise_it_beats(recipe, recipe.best)
+    model = recipe.best if safe and _beats_linear(recipe, recipe.best) else None
     if model is None:
         warnings.warn(
             "training did not beat the linear estimate on held-out images, so the decoder is the "
@@ -54,17 +60,38 @@ def export_program(
     return builder.finish(image, metadata=metadata)
 
 
-def _beats_linear(recipe: UnrolledRecipe, model: Iterations) -> bool:
-    """Whether `model` is better at the usual noise, and no worse with the least that it is for."""
-    level = recipe.noise.usual
-    gains = recipe.held_out_errors(None, level) - recipe.held_out_errors(model, level)
-    # The best of many validations on a few images can win by luck, so ask for a standard error.
-    if not gains.mean() > gains.std() / len(gains) ** 0.5:
-        return False
-    if not recipe.noise_aware:
+def _confine_to_noise_it_beats(recipe: UnrolledRecipe, model: Iterations) -> bool:
+    """Leave ever quieter frames to the linear estimate, until `model` loses at no tolerated level.
+
+    Noisy frames are rare in training, so a short run learns the clean ones first. Returns whether
+    any such limit does it.
+    """
+    steps, images = recipe.data, recipe.held_out
+    if not isinstance(steps, NoiseAwareSteps):
         return True
-    ours, linear = (recipe.held_out_errors(each, 0).mean() for each in (model, None))
-    return bool(ours <= linear + _ROUNDING)
+    # Noise may be the same for every frame, or follow each one's own contrast.
+    own = contrast(recipe.measure(images).double())[:, None]
+    shares = (torch.ones(1), (own / own.mean()).nan_to_num().float())
+    levels = [recipe.noise.tolerated * (p * s).sqrt() for p in _CHECKED_POWERS for s in shares]
+    levels.append(torch.zeros(1))
+    losses = torch.stack([-_gains(recipe, model, level) for level in levels])
+    loudness = torch.stack([steps.loudness(recipe.noisy_readings(images, at)) for at in levels])
+    for _ in range(_MOST_HALVINGS):
+        if (losses * (loudness <= steps.loudest)).mean(1).max() <= _ROUNDING:
+            return True
+        steps.loudest /= 2
+    return False
+
+
+def _beats_linear(recipe: UnrolledRecipe, model: Iterations) -> bool:
+    """Whether `model` is better at the usual noise."""
+    gains = _gains(recipe, model, recipe.noise.usual)
+    # The best of many validations on a few images can win by luck, so ask for a standard error.
+    return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
+
+
+def _gains(recipe: UnrolledRecipe, model: Iterations, level: float | Tensor) -> Tensor:
+    return recipe.held_out_errors(None, level) - recipe.held_out_errors(model, level)
 
 
 def _write_iterations(

@@ -110,7 +110,8 @@ class NoiseAwareSteps(DataSteps):
     Along each principal axis of the readings, of variance λ, a step keeps λ / (λ + ρ) of the
     misfit. With q the misfit's mean square along the quietest axes, ρ = slope * (q - threshold),
     or zero. So clean readings are matched exactly, and noisy ones only as far as they deserve.
-    Near the loudest noise of training the networks only guess, and the linear estimate is returned.
+    Where the networks would only guess, the first ρ is above `loudest`, and the linear estimate is
+    returned.
     """
 
     mean: Tensor
@@ -142,7 +143,11 @@ class NoiseAwareSteps(DataSteps):
         return x + self._correction(*self._look(y - self.measure(x), slope, threshold), size)
 
     def finish(self, x: Tensor, y: Tensor, start: Tensor) -> Tensor:
-        return torch.where(self._first_look(y)[1] > self.loudest, start, x)
+        return torch.where(self.loudness(y)[:, None] > self.loudest, start, x)
+
+    def loudness(self, y: Tensor) -> Tensor:
+        """Each frame's first ρ."""
+        return self._first_look(y)[1][:, 0]
 
     def write_start(self, builder: ProgramBuilder) -> int:
         mean = builder.compute(Op.MAP, len(self.mean), bias=self.linear.mean.numpy())

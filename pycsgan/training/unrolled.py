@@ -158,7 +158,7 @@ class UnrolledRecipe(Recipe):
         """Decode many frames, a few at a time."""
         return torch.cat([self.decode(model, part) for part in y.split(64)])
 
-    def held_out_errors(self, model: Iterations | None, level: float) -> Tensor:
+    def held_out_errors(self, model: Iterations | None, level: float | Tensor) -> Tensor:
         """Return each held-out image's error at a level of noise, over the images' variance."""
         y = self.noisy_readings(self.held_out, level)
         return self._errors(self.decode_all(model, y), self.held_out)
