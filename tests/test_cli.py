@@ -181,3 +181,16 @@ def test_an_interrupted_fit_had_the_right_sensor_and_keeps_its_checkpoint(
     Path("rows.txt").write_text("0\n5\n3\n")
     assert "The same command resumes" in run(f"fit digits.npy {options} -o x.csgan", 130)["error"]
     assert Path("x.csgan.unfinished").exists()
+
+
+def test_a_finished_fit_leaves_no_checkpoint_of_either_stage(run):
+    run("fit digits.npy --gaussian 5 --size 8 --method vae --steps 2 --threads 1 -o [x].csgan")
+    assert sorted(path.name for path in Path().iterdir()) == ["[x].csgan", "digits.npy", "y.npy"]
+
+
+def test_training_that_diverges_is_an_error_like_any_other(run, monkeypatch):
+    def fit(*_, **__):
+        raise FloatingPointError("training diverged")
+
+    monkeypatch.setitem(vars(pycsgan), "fit", fit)
+    assert run("fit digits.npy --gaussian 5 -o x.csgan", 1)["error"] == "training diverged"

@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), _interrupted_by_sigterm():
             warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
             return options.run(options) or console.DONE
-    except (OSError, ValueError, TypeError, RuntimeError, MemoryError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, FloatingPointError, MemoryError) as error:
         console.fail(options, str(error) or type(error).__name__)
         return console.FAILED
     except KeyboardInterrupt as interruption:

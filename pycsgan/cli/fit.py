@@ -1,6 +1,7 @@
 """`pycsgan fit`: example images and a sensor to a decoder."""
 
 import argparse
+import glob
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -129,7 +130,8 @@ def run(arguments: Namespace) -> None:
         raise KeyboardInterrupt("The same command resumes" * Path(checkpoint).exists()) from None
     decoder.save(output)
     if arguments.checkpoint is None:
-        for name in (checkpoint, f"{checkpoint}.inverse"):  # The paper's recipes keep two.
+        # The paper's recipes also keep one for each inverse network.
+        for name in (checkpoint, *glob.glob(f"{glob.escape(checkpoint)}.inverse-[0-9]*")):
             Path(name).unlink(missing_ok=True)
 
     facts = decoder.metadata
