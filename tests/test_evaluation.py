@@ -67,6 +67,20 @@ def test_faults_in_raw_pairs(scheme, light):
     assert diagnose(decoder, 5 * counts).faults == ("gain",) * (light == "known")
 
 
+def test_one_saturated_frame_is_not_called_well():
+    decoder = DECODER.with_detector(Detector(saturation=Y.max()))
+    diagnosis = diagnose(decoder, Y)
+    assert (diagnosis.flagged, diagnosis.faults) == (1, ("saturation",))
+
+
+@pytest.mark.parametrize(
+    ("settings", "frames"), [({"saturation": 50}, -Y), ({"dark": np.zeros(39)}, 3 * Y + 100)]
+)
+def test_no_settings_are_advised_that_would_not_mend_the_images(settings, frames):
+    advice = diagnose(DECODER.with_detector(Detector(**settings)), frames).advice
+    assert advice.endswith("Mend the set-up.")
+
+
 @pytest.mark.parametrize("light", ["known", "unknown"])
 def test_the_advised_settings_mend_the_images(light):
     decoder = DECODER.with_detector(Detector(dark=50, gain=10, light=light), images=DIGITS)

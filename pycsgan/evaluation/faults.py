@@ -81,7 +81,7 @@ def diagnose(decoder: Decoder, frames: Any) -> Diagnosis:
 
     if (invalid := statuses == Status.INVALID_INPUT).any():
         return verdict(("invalid",), _INVALID.format(invalid.sum(), invalid.argmax()))
-    if _beyond_chance(statuses == Status.SATURATED):
+    if _beyond_chance(saturated := statuses == Status.SATURATED):
         return verdict(("saturation",), _SATURATED)
     if decoder.readings > 1 and not np.ptp(raw, axis=1).any():
         return verdict(("blank",), _BLANK)
@@ -100,6 +100,8 @@ def diagnose(decoder: Decoder, frames: Any) -> Diagnosis:
         )
     if glaring or _beyond_chance(flagged):
         return verdict(("unexplained",), _UNEXPLAINED + since)
+    if saturated.any():
+        return verdict(("saturation",), _SATURATED)
     return verdict((), "All is well: the frames look like the readings of the training images.")
 
 
@@ -172,8 +174,11 @@ def _advice(repair: Repair, detector: Detector) -> str:
         settings.append(f"--gain={detector.gain * repair.gain:.4g}")
     if repair.offset and np.ndim(detector.dark) == 0:
         settings.append(f"--dark={detector.dark + repair.offset:.6g}")
-    # A drift that is read from the pairs' sums would change its sign along with the gain.
-    settable = settings and not (repair.gain < 0 and paired and detector.light == "drifting")
+    # With the gain's sign, a drift that is read from the pairs' sums would change its own, and a
+    # single saturation level would become the other end.
+    signed = (paired and detector.light == "drifting") or isinstance(detector.saturation, float)
+    partial = repair.offset and np.ndim(detector.dark) > 0
+    settable = settings and not partial and not (repair.gain < 0 and signed)
     remedy = (
         f", or give the decoder {' '.join(settings)} with pycsgan calibrate" if settable else ""
     )
