@@ -29,6 +29,17 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+def test_a_colour_array_is_made_grey_for_a_grey_decoder(tmp_path):
+    np.save(path := tmp_path / "scenes.npy", COLOUR)
+    assert_same(read_images(path, shape=(5, 7)), read_images(path, grey=True))
+
+
+def test_flat_images_are_not_resized_as_rows_of_pixels(tmp_path):
+    np.save(path := tmp_path / "scenes.npy", GREY.reshape(3, 35))
+    with pytest.raises(ValueError, match=r"flat images.*\(N, H, W\)"):
+        read_images(path, size=(5, 7))
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize(("array", "code"), [(GREY, 0x08), (GREY.astype(np.float32) / 7, 0x0D)])
 def test_idx_is_told_by_content(tmp_path, pack, array, code):

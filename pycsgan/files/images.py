@@ -74,6 +74,7 @@ def read_images(
         raise ValueError(f"limit must be at least 1, got {limit}")
     if frame_axis not in (None, "first", "last"):
         raise ValueError(f"frame_axis must be 'first' or 'last', got {frame_axis!r}")
+    needs_grey = shape is not None and Grid.of(tuple(shape)).channels == 1
     if is_container(path):
         with ExitStack() as stack:
             stored = open_container(path, variable, USUAL_NAMES, stack)
@@ -81,8 +82,15 @@ def read_images(
     elif not path.is_dir() and is_idx(path):
         images = _idx_images(path)[:limit]
     else:
-        grey = grey or (shape is not None and Grid.of(tuple(shape)).channels == 1)
-        return _conform(path, _stacked(path, _pictures(path), size, crop, grey, limit), shape)
+        images = _stacked(path, _pictures(path), size, crop, grey or needs_grey, limit)
+        return _conform(path, images, shape)
+    grid = Grid.of(images.shape[1:])
+    if size and grid.height == 1 < size[0]:
+        raise ValueError(
+            f"{path} has shape {images.shape}, so it holds signals or flat images, which cannot be "
+            f"resized to {size[0]}x{size[1]}; save them as (N, H, W), even if N is 1"
+        )
+    grey = grey or (needs_grey and grid.channels == 3)
     if size or crop or (grey and images.ndim > 3):
         images = _stacked(path, _array_pictures(path, images), size, crop, grey, limit)
     return _conform(path, images, shape)
