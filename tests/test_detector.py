@@ -121,7 +121,7 @@ def test_large_counts_keep_a_small_difference_or_are_flagged():
     assert decoder(raw[0]) == -2
     assert decoder(np.array([1000.00001, 1000])) == pytest.approx(1e-5)
     assert decoder.decode(np.full(2, 1e30)).status == Status.INVALID_INPUT
-    for rounded in (raw.astype(np.float32), torch.tensor(raw)):
+    for rounded in (raw.astype(np.float32), raw.astype(">f4"), torch.tensor(raw)):
         statuses = decoder.decode(rounded).status.tolist()
         assert statuses == [Status.IMPRECISE, Status.OK, Status.SATURATED, Status.OK]
     assert ECHO.with_detector(Detector(dark=2**30 + 1))(np.array([2**30 + 4], np.int32)) == 3

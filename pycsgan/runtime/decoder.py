@@ -104,7 +104,7 @@ class Decoder:
     ) -> tuple[Result, bool]:
         """Decodes raw counts. Frames that rounding would hurt are calibrated here, in float64."""
         assert self._readout is not None
-        if given.itemsize <= 2:
+        if np.can_cast(given.dtype, np.float32):
             return self._decode(rounded, out, history, False)
         raw = given.reshape(-1, self.readings).astype(np.float64)
         delicate = self._readout.cancels(raw)
@@ -189,7 +189,7 @@ class Decoder:
         if detector.light != "known" and images is not None:
             readout = readout.metered(self._sensor, self.shape, images)
         elif detector.light != "known":
-            readout = replace(readout, meter=self._readout and self._readout.meter)
+            readout = replace(readout, meter=self._readout.meter if self._readout else None)
             if readout.meter is None:
                 raise ValueError(
                     f"light={detector.light!r} needs images=, examples of what the sensor will "

@@ -117,7 +117,7 @@ class Readout:
 
     def saturates(self, raw: np.ndarray) -> np.ndarray:
         low, high = self.detector.limits
-        return ((raw <= low) | (raw >= high)).any(1)
+        return np.asarray(((raw <= low) | (raw >= high)).any(1))
 
     def shown(self, signed: LinearMap, absolute: LinearMap, all_on: LinearMap) -> LinearMap:
         """The patterns as a map, given those of A, of |A| and of the one all-on pattern."""

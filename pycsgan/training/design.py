@@ -32,7 +32,7 @@ def design_patterns(
     """A float64 (count, n) matrix with entries in [-1, 1], of ±1 ("signs"), or of 0 and 1."""
     pixels = images[0].numel()
     most = min(pixels, MOST_PATTERNS, MOST_ENTRIES // pixels)
-    if isinstance(count, bool) or not (isinstance(count, Integral) and 1 <= count <= most):
+    if isinstance(count, bool) or not (isinstance(count, Integral) and 1 <= int(count) <= most):
         raise ValueError(
             f"for images of {pixels:,} values, fit learns 1 to {most:,} patterns; got {count}"
         )
