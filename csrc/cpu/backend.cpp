@@ -111,7 +111,7 @@ void gradient_step(const csgan_gradient_step_args& args) {
   for (size_t first = 0; first < args.frames; first += kGroup) {
     run_data_step(kernels, {std::min(kGroup, args.frames - first), m, n, args.matrix, args.matrix,
                             args.step, m, n, args.x + first * n, args.y + first * m,
-                            args.misfit + first * m, args.out + first * n});
+                            args.misfit + first * m, args.out + first * n, args.frames == 1});
   }
 }
 

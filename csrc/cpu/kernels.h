@@ -84,6 +84,9 @@ struct Strided {
   size_t stride;
 };
 
+// Two sets of this many rows of a large sensing matrix stay in L2.
+constexpr int kStreamRows = 4;
+
 // One axis of a Winograd layer. Input plane a of cell j is src position in_origin[a] + j*in_step,
 // and likewise for the output. Positions outside the image read zero and are not written.
 constexpr int kMaxPlanes = 2;
@@ -137,6 +140,10 @@ struct Kernels {
   // may be out.
   void (*combine)(Strided<const float> matrix, Strided<const float> amounts, size_t length,
                   float scale, const float* base, Strided<float> out);
+  // Both for one frame, fetching the matrix once: misfit = y - matrix . x, and then out += scale *
+  // sum over i of misfit[i] * matrix[i]. The number of rows is a multiple of kStreamRows.
+  void (*stream_step)(Strided<const float> matrix, size_t length, const float* x, const float* y,
+                      float scale, float* misfit, float* out);
   // The epilogue of src[i] * weight[i] for dst[offset + i], i < count. Null src is zero, null
   // weight is one, and src may be dst + offset. The bias is indexed by i.
   void (*finish)(const Output&, size_t offset, const float* src, const float* weight, size_t count);

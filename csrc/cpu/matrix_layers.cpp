@@ -7,8 +7,10 @@ namespace {
 
 class MatrixLayer final : public Layer {
  public:
-  MatrixLayer(const Kernels& kernels, const Program& program, const Instruction& instruction)
+  MatrixLayer(const Kernels& kernels, const Program& program, const Instruction& instruction,
+              bool alone)
       : kernels_(kernels),
+        alone_(alone),
         op_(instruction.op),
         matrix_(program.floats(instruction.weight)),
         correction_(program.floats(instruction.table)),
@@ -24,7 +26,7 @@ class MatrixLayer final : public Layer {
     if (op_ == Op::kDataStep) {
       run_data_step(kernels_,
                     {frames, rows_, length_, matrix_, correction_, call.out.scale, short_stride,
-                     long_stride, call.src, call.aux[0], call.scratch, call.out.dst});
+                     long_stride, call.src, call.aux[0], call.scratch, call.out.dst, alone_});
     } else if (op_ == Op::kDense) {
       kernels_.project(matrix, {call.src, frames, long_stride}, length_,
                        {call.out.dst, frames, short_stride});
@@ -45,6 +47,7 @@ class MatrixLayer final : public Layer {
 
  private:
   const Kernels& kernels_;
+  const bool alone_;
   const Op op_;
   const float* const matrix_;
   const float* const correction_;
@@ -60,7 +63,16 @@ void run_data_step(const Kernels& kernels, const DataStep& step) {
   const bool fused = step.correction == step.matrix && step.frames <= kFusedFrames &&
                      step.readings * step.pixels > kCachedEntries;
   const size_t block = fused ? kFusedRows : step.readings;
-  for (size_t first = 0; first < step.readings; first += block) {
+  // Streaming pays only for a matrix that comes from main memory.
+  constexpr size_t kLeastStreamedEntries = 2 << 20;
+  const bool streams = fused && step.alone && step.readings * step.pixels > kLeastStreamedEntries;
+  const size_t streamed = streams ? step.readings / kStreamRows * kStreamRows : 0;
+  if (streamed) {
+    std::copy_n(step.x, step.pixels, step.out);
+    kernels.stream_step({step.matrix, streamed, step.pixels}, step.pixels, step.x, step.y,
+                        step.scale, step.misfit, step.out);
+  }
+  for (size_t first = streamed; first < step.readings; first += block) {
     const size_t rows = std::min(block, step.readings - first), corner = first * step.pixels;
     kernels.project({step.matrix + corner, rows, step.pixels},
                     {step.x, step.frames, step.pixel_stride}, step.pixels,
@@ -79,8 +91,8 @@ void run_data_step(const Kernels& kernels, const DataStep& step) {
 }
 
 std::unique_ptr<Layer> make_matrix_layer(const Kernels& kernels, const Program& program,
-                                         const Instruction& instruction) {
-  return std::make_unique<MatrixLayer>(kernels, program, instruction);
+                                         const Instruction& instruction, bool alone) {
+  return std::make_unique<MatrixLayer>(kernels, program, instruction, alone);
 }
 
 }  // namespace csgan::cpu

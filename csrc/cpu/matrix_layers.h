@@ -16,13 +16,16 @@ struct DataStep {
   const float* y;
   float* misfit;  // receives y - Ax
   float* out;     // receives x + scale * P * misfit
+  // There is one frame, and however the work is shared out it would never be in a group. So it may
+  // be summed in an order of its own.
+  bool alone;
 };
 
 // Reads nothing outside its arrays.
 void run_data_step(const Kernels& kernels, const DataStep& step);
 
-// For DATA_STEP, DENSE and DENSE_TRANSPOSED.
+// For DATA_STEP, DENSE and DENSE_TRANSPOSED. `alone` is as in DataStep.
 std::unique_ptr<Layer> make_matrix_layer(const Kernels& kernels, const Program& program,
-                                         const Instruction& instruction);
+                                         const Instruction& instruction, bool alone);
 
 }  // namespace csgan::cpu

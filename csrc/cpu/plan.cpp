@@ -108,7 +108,7 @@ class Planner {
     const bool senses = instruction.weight == program_.matrix && frames == 1;
     if (instruction.op == Op::kDataStep ||
         (dense && (senses || used_by(instruction, Op::kDataStep)))) {
-      return in_place(instruction);
+      return in_place(instruction, frames);
     }
     if (!is_filter(instruction.op)) {
       return {0, {}, [&] { return make_small_layer(kernels_, program_, instruction); }};
@@ -147,7 +147,7 @@ class Planner {
     const size_t least_row = used_by(instruction, Op::kDenseTransposed) ? 128 : 256;
     const bool skips_zeros = after_relu && !filter.transposed;
     if (!skips_zeros && row >= least_row && used_by(instruction, Op::kDense)) {
-      return in_place(instruction);
+      return in_place(instruction, 1);
     }
     return sparse(filter, 1, after_relu);
   }
@@ -169,11 +169,13 @@ class Planner {
             [this, filter] { return make_sparse_layer(kernels_, filter, sparse_weights(filter)); }};
   }
 
-  Choice in_place(const Instruction& instruction) const {
+  Choice in_place(const Instruction& instruction, size_t frames) const {
     return {kInPlace,
             {0.7 * instruction_work(program_, instruction) / kernels_.lanes,
              4.0 * program_.constants[instruction.weight].size},
-            [&] { return make_matrix_layer(kernels_, program_, instruction); }};
+            [this, &instruction, frames] {
+              return make_matrix_layer(kernels_, program_, instruction, frames == 1);
+            }};
   }
 
   Choice cheapest(const std::vector<Choice>& choices, size_t frames) const {

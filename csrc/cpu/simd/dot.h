@@ -183,4 +183,42 @@ inline void combine(Strided<const float> matrix, Strided<const float> amounts, s
   }
 }
 
+// Each pass projects on some rows while it adds up the rows before them, so that the transfer from
+// memory never pauses. The first pass adds nothing, and the last projects for nothing.
+inline void stream_step(Strided<const float> matrix, size_t length, const float* x, const float* y,
+                        float scale, float* misfit, float* out) {
+  constexpr uintptr_t kBytesAhead = 1024;  // crosses the page ends at which the processor stops
+  Vec factors[kStreamRows] = {};
+  const float* added = matrix.data;
+  for (size_t first = 0;; first += kStreamRows) {
+    const bool last = first == matrix.count;
+    const float* const projected = last ? added : matrix.data + first * matrix.stride;
+    Vec sums[kStreamRows] = {};
+    const auto step = [&](size_t index, size_t count) __attribute__((always_inline)) {
+      const Vec pixels = load_up_to(x + index, count);
+      Vec total = load_up_to(out + index, count);
+      CSGAN_UNROLL
+      for (int row = 0; row < kStreamRows; ++row) {
+        const size_t offset = row * matrix.stride + index;
+        prefetch_to_l2(reinterpret_cast<uintptr_t>(projected + offset) + kBytesAhead);
+        sums[row] += pixels * load_up_to(projected + offset, count);
+        total += factors[row] * load_up_to(added + offset, count);
+      }
+      store_up_to(out + index, total, count);
+    };
+    size_t index = 0;
+    for (; index + kLanes <= length; index += kLanes) step(index, kLanes);
+    if (index < length) step(index, length - index);
+    if (last) return;
+    float products[16];
+    sum_lanes(sums, products);
+    CSGAN_UNROLL
+    for (int row = 0; row < kStreamRows; ++row) {
+      misfit[first + row] = y[first + row] - products[row];
+      factors[row] = splat(scale * misfit[first + row]);
+    }
+    added = projected;
+  }
+}
+
 }  // namespace csgan::cpu::CSGAN_ISA

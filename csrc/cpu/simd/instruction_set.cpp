@@ -83,6 +83,7 @@ extern const Kernels kKernels = {
     multiply_thin,
     project,
     combine,
+    stream_step,
     finish,
     winograd_input,
     winograd_output,
