@@ -21,6 +21,7 @@ from pycsgan.runtime.decoder import Decoder
 
 _SHOWN_IMAGES = 4
 _TOLERANCE = 1e-4
+_TUNED = "rho", "iterations", "threshold"
 _PUBLISHED_WAVELET_ITERATIONS = 1000
 _VALIDATION_NOISE, _TEST_NOISE = 2, 3  # Random streams under one seed.
 
@@ -97,12 +98,11 @@ class Scorer:
 
         def search() -> dict[str, Any]:
             best = tune(start, psnr_by_stop)
-            return {"rho": best.rho, "iterations": best.iterations, "threshold": best.threshold}
+            return {field: np.array(getattr(best, field)) for field in _TUNED}
 
         name = "wavelet setting" if start.threshold else "onenet setting"
-        modules = self._projectors(start)
-        kept = self._kept(name, problem, modules, start, search)
-        return Setting(float(kept["rho"]), int(kept["iterations"]), float(kept["threshold"]))
+        kept = self._kept(name, problem, self._projectors(start), start, search)
+        return replace(start, **{field: kept[field].item() for field in _TUNED})
 
     def _compile(self, problem: Problem, setting: Setting) -> Decoder:
         weight = setting.threshold * setting.rho
