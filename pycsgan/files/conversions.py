@@ -95,6 +95,7 @@ def decode_file(
                 if log is not None:
                     rows = enumerate(zip(_names(result.status), result.residual, strict=True))
                     log.writelines(f"{done.frames + k},{name},{r:.6g}\n" for k, (name, r) in rows)
+                    log.flush()  # A full disk must stop the decode before `output` is replaced.
                 done.frames += len(y)
                 advance(len(y))
                 yield {"images": result.image, "status": result.status, "residual": result.residual}

@@ -1,5 +1,6 @@
 """Writing frames as pictures: one sheet, a TIFF stack, or a folder with a file for each."""
 
+import io
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from pycsgan.files.containers import Source
 from pycsgan.files.stored import PIECE_VALUES
 from pycsgan.files.writers import Piece, check_room, peek, spooled, spooled_pieces
 from pycsgan.operators.grid import Grid
-from pycsgan.runtime.atomic import checked_target, replacing
+from pycsgan.runtime.atomic import checked_target, write_atomically
 from pycsgan.runtime.program import Status
 
 Levels = tuple[float, float]
@@ -167,11 +168,17 @@ def _fill(
             pictures = pictures > 0
         for picture, status in zip(pictures, statuses, strict=True):
             mark = "" if status == Status.OK else f"-{Status(status).name.lower()}"
-            Image.fromarray(picture).save(folder / f"{index:0{digits}}{mark}.{format}")
+            name = f"{index:0{digits}}{mark}.{format}"
+            (folder / name).write_bytes(_encoded(picture[None], format))
             index += 1
 
 
 def _save(target: Path, pages: np.ndarray, format: str) -> None:
+    write_atomically(target, _encoded(pages, format))
+
+
+def _encoded(pages: np.ndarray, format: str) -> memoryview:
+    """In memory, because Pillow does not notice a full disk cutting its last write short."""
     first, *rest = map(Image.fromarray, pages)
-    with replacing(target) as draft:
-        first.save(draft, format, save_all=bool(rest), append_images=rest)
+    first.save(buffer := io.BytesIO(), format, save_all=bool(rest), append_images=rest)
+    return buffer.getbuffer()

@@ -122,29 +122,24 @@ def _write_hdf5(
 ) -> None:
     import h5py
 
-    with h5py.File(draft, "w") as file:
-        for name, values in first.items():
-            file.create_dataset(name, frames + values.shape[1:], values.dtype)
-        done = 0
+    # HDF5 crashes when a write of data fails. So it only lays the arrays out, and they are filled
+    # in here.
+    places = {}
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    settings.set_obj_track_times(False)
+    with draft.open("r+b") as stream:
+        with h5py.File(stream, "w") as file:
+            for name, values in first.items():
+                kind = h5py.h5t.py_create(values.dtype, logical=True)
+                space = h5py.h5s.create_simple(frames + values.shape[1:])
+                array = h5py.h5d.create(file.id, name.encode(), kind, space, settings)
+                places[name] = array.get_offset()
         for piece in pieces:
-            count = len(next(iter(piece.values())))
-            for index, part in _runs(frames, done, count):
-                for name, values in piece.items():
-                    file[name][index] = values[part]
-            done += count
-
-
-def _runs(frames: tuple[int, ...], done: int, count: int) -> Iterator[tuple[tuple, slice | int]]:
-    """Where the next `count` frames go, in runs along the last of the frames' axes."""
-    if not frames:
-        yield (), 0
-        return
-    start = 0
-    while start < count:
-        *outer, place = map(int, np.unravel_index(done + start, frames))
-        length = min(count - start, frames[-1] - place)
-        yield (*outer, slice(place, place + length)), slice(start, start + length)
-        start += length
+            for name, values in piece.items():
+                if values.size:
+                    stream.seek(places[name])
+                    places[name] += stream.write(values.tobytes())
 
 
 def _pack_npz(draft: Path, files: dict[str, Path]) -> None:
