@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(csgan LANGUAGES C CXX)
+file(STRINGS csrc/include/csgan.h version REGEX "^#define CSGAN_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(csgan VERSION ${version} LANGUAGES C CXX)
 
 set(CSGAN_CUDA AUTO CACHE STRING "The CUDA back end: AUTO, ON, OFF, or EMULATED for tests")
 set(CSGAN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
@@ -29,12 +31,28 @@ endif()
 add_library(csgan SHARED
   csrc/core/api.cpp
   csrc/core/checksum.cpp
+  csrc/core/demands.cpp
   csrc/core/file_format.cpp
   csrc/core/memory_plan.cpp
+  csrc/core/names.cpp
   csrc/core/program.cpp
   csrc/core/self_test.cpp
+  csrc/core/stream.cpp
+  csrc/core/stream_api.cpp
+  csrc/core/threads.cpp
   csrc/core/validate.cpp)
-target_include_directories(csgan PUBLIC csrc/include PRIVATE csrc)
+add_library(csgan::csgan ALIAS csgan)
+target_include_directories(csgan
+  PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>" PRIVATE csrc)
+set_target_properties(csgan PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Hidden visibility would still export the standard library's templates. Binding every symbol on
+# loading keeps the dynamic linker out of the first decode.
+if(APPLE)
+  target_link_options(csgan PRIVATE "LINKER:-exported_symbol,_csgan_*")
+else()
+  target_link_options(csgan PRIVATE
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map" LINKER:-z,now)
+endif()
 find_package(Threads REQUIRED)
 target_link_libraries(csgan PRIVATE Threads::Threads)
 if(CSGAN_CPU)
@@ -79,9 +97,11 @@ if(SKBUILD)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_native NO_EXTRAS csrc/python/module.cpp)
   target_link_libraries(_native PRIVATE csgan)
-  set_target_properties(_native PROPERTIES INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
-  install(TARGETS csgan _native LIBRARY DESTINATION pycsgan)
+  set_target_properties(_native PROPERTIES
+    INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib")
+  install(TARGETS _native LIBRARY DESTINATION pycsgan)
 endif()
+include(cmake/install.cmake)
 
 if(CSGAN_TESTS)
   add_subdirectory(tests/native)

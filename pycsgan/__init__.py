@@ -11,17 +11,23 @@ from pycsgan.runtime.decoder import Decoder, load
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.program import Status
 from pycsgan.runtime.result import FrameWarning, Result
+from pycsgan.runtime.stream import Frame, Stream, StreamStats
 
 if TYPE_CHECKING:
+    from pycsgan.onnx.export import export_onnx
     from pycsgan.training.fit import fit
     from pycsgan.training.onenet import fit_projector
 
 __all__ = [
     "Decoder",
     "Detector",
+    "Frame",
     "FrameWarning",
     "Result",
     "Status",
+    "Stream",
+    "StreamStats",
+    "export_onnx",
     "fit",
     "fit_projector",
     "load",
@@ -36,6 +42,7 @@ _SUBMODULES = (
     "models",
     "npgd",
     "operators",
+    "paths",
     "pgd",
     "torch_ops",
 )
@@ -43,6 +50,8 @@ _SUBMODULES = (
 
 def __getattr__(name: str) -> Any:
     """Import on first use whatever would slow a program that only decodes."""
+    if name == "export_onnx":
+        return importlib.import_module("pycsgan.onnx.export").export_onnx
     if name == "fit":
         return importlib.import_module("pycsgan.training.fit").fit
     if name == "fit_projector":

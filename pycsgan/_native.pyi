@@ -2,6 +2,9 @@
 
 import numpy as np
 
+TYPE_CODES: str
+"""NumPy's letter for each `csgan_type`."""
+
 class Model:
     """Its buffer is the decoder file."""
 
@@ -38,12 +41,19 @@ class Context:
         history: np.ndarray | None,
         /,
     ) -> bool:
-        """Whether every frame is OK. The arrays are C-contiguous float32, or int32 for statuses."""
+        """Whether every frame is OK. The arrays are C-contiguous, and typed as in C."""
+
+    def try_decode(self, readings: np.ndarray, images: np.ndarray, /) -> bytes | None:
+        """Decodes arrays that need no conversion and have the right shapes, or else gives None.
+
+        The bytes are the statuses, or empty if every frame is OK.
+        """
 
     def enqueue(
         self,
         frames: int,
         readings: int,
+        readings_type: int,
         images: int,
         residuals: int,
         statuses: int,
@@ -51,6 +61,33 @@ class Context:
         stream: int,
         /,
     ) -> None: ...
+
+class Stream:
+    """Once it is finished, `push` raises EOFError, and so does `pop` when nothing is left."""
+
+    def __init__(
+        self,
+        model: Model,
+        capacity: int,
+        overrun: int,
+        warm_start: bool,
+        batch: int,
+        threads: int,
+        deadline: float,
+        /,
+    ) -> None: ...
+    def push(self, readings: np.ndarray, timeout: float, /) -> int:
+        """How many readings it took in that time."""
+
+    def pop(
+        self, image: np.ndarray, timeout: float, /
+    ) -> tuple[int, int, float, float, float, bool] | None:
+        """The sequence, status, residual, latency, decode time and warmth; None on a timeout."""
+
+    def reset(self) -> None: ...
+    def finish(self) -> None: ...
+    def stats(self) -> tuple[int, int, int, int, int, int, int, float, float, float, float]:
+        """The fields of `csgan_stream_stats`."""
 
 def gradient_step(
     device: int,

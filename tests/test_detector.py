@@ -114,17 +114,53 @@ def test_unsigned_pairs_are_converted_before_they_are_subtracted():
 def test_large_counts_keep_a_small_difference_or_are_flagged():
     decoder = ECHO.with_detector(Detector("runs", saturation=2**31 - 1))
     raw = np.array([[2**30 + 3, 2**30 + 5], [9, 2], [2**31 - 1, 2**31 - 9], [2**30, 5]], np.int32)
-    for given in (raw, raw.astype(">i8"), raw.tolist()):
+    for given in (raw, raw.astype(">i8"), raw.tolist(), torch.tensor(raw)):
         result = decoder.decode(given, history=True)
         assert result.image[:3, 0].tolist() == result.history[:3, 0, 0].tolist() == [-2, 7, 8]
         assert result.status.tolist() == [Status.OK, Status.OK, Status.SATURATED, Status.OK]
     assert decoder(raw[0]) == -2
     assert decoder(np.array([1000.00001, 1000])) == pytest.approx(1e-5)
     assert decoder.decode(np.full(2, 1e30)).status == Status.INVALID_INPUT
-    for rounded in (raw.astype(np.float32), raw.astype(">f4"), torch.tensor(raw)):
+    for rounded in (raw.astype(np.float32), raw.astype(">f4"), torch.tensor(raw).float()):
         statuses = decoder.decode(rounded).status.tolist()
         assert statuses == [Status.IMPRECISE, Status.OK, Status.SATURATED, Status.OK]
     assert ECHO.with_detector(Detector(dark=2**30 + 1))(np.array([2**30 + 4], np.int32)) == 3
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("light", ["known", "unknown", "drifting"])
+@pytest.mark.parametrize("dtype", [np.uint32, np.int32, np.float64])
+def test_a_huge_dark_level_costs_no_digit(scheme, light, dtype):
+    size = len(shown(MATRICES["signs"], scheme, light == "drifting"))
+    # Dark levels so unlike one another that their differences round too.
+    dark = np.random.default_rng(2).uniform(0, 2**31 - 2**20, size) ** 2 / 2**31
+    detector = Detector(scheme, dark, gain=40, light=light)
+    decoder = PLAIN["signs"].with_detector(detector, images=IMAGES)
+    raw = decoder.measure(IMAGES).astype(dtype)
+    for frames in (raw, raw[0]):
+        close(decoder(frames), PLAIN["signs"](decoder.calibrate(frames)), 1e-5)
+
+
+@pytest.mark.parametrize("light", ["known", "drifting"])
+def test_a_huge_background_light_costs_no_digit(light):
+    detector = Detector("interleaved", dark=100.3, light=light)
+    decoder = PLAIN["signs"].with_detector(detector, images=IMAGES)
+    raw = decoder.measure(IMAGES, light=40).astype(np.uint32) + np.uint32(4_000_000_000)
+    close(decoder(raw), PLAIN["signs"](decoder.calibrate(raw)), 1e-5)
+
+
+def test_a_huge_background_between_two_references_is_flagged():
+    decoder = PLAIN["real"].with_detector(Detector("runs", light="drifting"), images=IMAGES)
+    raw = decoder.measure(IMAGES[0], light=40).astype(np.int32) + np.int32([[0], [2**30]])
+    assert decoder.decode(raw).status.tolist() == [Status.OK, Status.IMPRECISE]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f8"])
+def test_every_type_of_count_is_read_to_its_ends(dtype):
+    limits = np.finfo("f2") if dtype[0] == "f" else np.iinfo(dtype[0] + min(dtype[1], "4"))
+    ends = np.array([[limits.min], [limits.max], [1]], dtype)
+    for given in (ends, torch.tensor(ends)):
+        np.testing.assert_array_equal(ECHO(given), ends.astype(np.float32))
 
 
 @pytest.mark.parametrize(

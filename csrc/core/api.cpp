@@ -1,50 +1,25 @@
 // The C interface: checks arguments, picks a back end, and turns exceptions into results.
 #include <algorithm>
-#include <cstdarg>
+#include <atomic>
 #include <cstdio>
+#include <iterator>
 
-#include "core/backend.h"
-#include "core/error.h"
 #include "core/file_format.h"
-#include "csgan.h"
+#include "core/loaded.h"
+#include "core/report.h"
 
-namespace {
+using csgan::guarded;
+using csgan::Loaded;
+using csgan::report;
+using csgan::report_null;
 
-struct Loaded {
-  csgan::Program program;
-  std::unique_ptr<csgan::Model> model;
-  csgan_model_info info;
+struct csgan_context {
+  std::shared_ptr<const Loaded> loaded;  // first, so that it is destroyed last
+  std::unique_ptr<csgan::Context> context;
+  std::atomic<bool> in_use{false};
 };
 
-// Formats in place, so that refusing a decode allocates nothing.
-__attribute__((format(printf, 3, 4))) csgan_result report(csgan_error* error, csgan_result result,
-                                                          const char* format, ...) {
-  if (error) {
-    va_list arguments;
-    va_start(arguments, format);
-    std::vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-  }
-  return result;
-}
-
-csgan_result report_null(csgan_error* error, const char* names) {
-  return report(error, CSGAN_ERROR_ARGUMENT, "%s must not be NULL", names);
-}
-
-template <class Body>
-csgan_result guarded(csgan_error* error, Body body) {
-  try {
-    body();
-    return CSGAN_SUCCESS;
-  } catch (const csgan::Error& exception) {
-    return report(error, exception.result(), "%s", exception.what());
-  } catch (const std::bad_alloc&) {
-    return report(error, CSGAN_ERROR_MEMORY, "out of memory");
-  } catch (const std::exception& exception) {
-    return report(error, CSGAN_ERROR_INTERNAL, "%s", exception.what());
-  }
-}
+namespace {
 
 const csgan::Backend& backend_for(int32_t device) {
   if (device == CSGAN_DEVICE_CPU) return csgan::cpu_backend();
@@ -52,70 +27,81 @@ const csgan::Backend& backend_for(int32_t device) {
   csgan::fail(CSGAN_ERROR_ARGUMENT, "unknown device ", device);
 }
 
-// For two arrays of 4-byte elements.
-bool overlap(const void* first, size_t first_length, const void* second, size_t second_length) {
-  const auto a = reinterpret_cast<uintptr_t>(first), b = reinterpret_cast<uintptr_t>(second);
-  return a < b + 4 * second_length && b < a + 4 * first_length;
-}
+// One of a batch's arrays.
+struct Array {
+  const char* name;
+  const char* length_name;
+  const void* data;
+  size_t length;
+  size_t per_frame;
+  size_t unit = sizeof(float);
+
+  bool overlaps(const Array& other) const {
+    const auto a = reinterpret_cast<uintptr_t>(data), b = reinterpret_cast<uintptr_t>(other.data);
+    return a && b && a < b + other.unit * other.length && b < a + unit * length;
+  }
+};
 
 // Leaves job.frames at zero for an empty batch.
 csgan_result make_job(const csgan_model_info& info, const csgan_batch& batch, csgan::Job& job,
                       csgan_error* error) {
+  const csgan::Readings readings{batch.readings, batch.readings_type};
+  if (const csgan_result refusal = csgan::check_readings(readings, batch.readings_length, error)) {
+    return refusal;
+  }
   if (batch.readings_length % info.readings != 0) {
     return report(error, CSGAN_ERROR_ARGUMENT,
                   "readings_length must be a multiple of the %zu readings in a frame; got %zu",
                   info.readings, batch.readings_length);
   }
   const size_t frames = batch.readings_length / info.readings;
-  if (frames > 0 && (!batch.readings || !batch.images)) {
-    return report_null(error, "readings and images");
+  if (frames > 0 && !batch.images) return report_null(error, "images");
+  if (info.state == 0 && (batch.previous_state || batch.next_state)) {
+    return report(error, CSGAN_ERROR_ARGUMENT,
+                  "this decoder has no warm start, so both states must be NULL");
   }
-  const struct {
-    const char* name;
-    const void* data;
-    size_t length;
-    size_t per_frame;
-  } outputs[] = {
-      {"images", batch.images, batch.images_length, info.pixels},
-      {"residuals", batch.residuals, batch.residuals_length, 1},
-      {"statuses", batch.statuses, batch.statuses_length, 1},
-      {"history", batch.history, batch.history_length, info.snapshots * info.pixels},
+  const Array arrays[] = {
+      {"the readings", "", batch.readings, batch.readings_length, info.readings, readings.bytes(1)},
+      {"images", "images", batch.images, batch.images_length, info.pixels},
+      {"residuals", "residuals", batch.residuals, batch.residuals_length, 1},
+      {"statuses", "statuses", batch.statuses, batch.statuses_length, 1},
+      {"history", "history", batch.history, batch.history_length, info.snapshots * info.pixels},
+      {"previous_state", "state", batch.previous_state, batch.state_length, info.state},
+      {"next_state", "state", batch.next_state, batch.state_length, info.state},
   };
-  for (const auto& output : outputs) {
+  for (const Array* array = arrays + 1; array != std::end(arrays); ++array) {
+    if (!array->data) continue;
     size_t needed;
-    if (output.data &&
-        (__builtin_mul_overflow(frames, output.per_frame, &needed) || output.length != needed)) {
+    if (__builtin_mul_overflow(frames, array->per_frame, &needed) || array->length != needed) {
       return report(error, CSGAN_ERROR_ARGUMENT,
-                    "%s_length must be %zu for each of the %zu frames; got %zu", output.name,
-                    output.per_frame, frames, output.length);
+                    "%s_length must be %zu for each of the %zu frames; got %zu", array->length_name,
+                    array->per_frame, frames, array->length);
     }
-    if (output.data && overlap(output.data, output.length, batch.readings, batch.readings_length)) {
-      return report(error, CSGAN_ERROR_ARGUMENT, "%s must not share memory with the readings",
-                    output.name);
+    if (const auto refusal = csgan::check_alignment(array->data, array->unit, array->name, error)) {
+      return refusal;
+    }
+    for (const Array* earlier = arrays; earlier != array; ++earlier) {
+      if (!array->overlaps(*earlier)) continue;
+      return report(error, CSGAN_ERROR_ARGUMENT, "%s must not share memory with %s", array->name,
+                    earlier->name);
     }
   }
-  job = {frames,         batch.readings, batch.images,      batch.residuals,
-         batch.statuses, batch.history,  batch.interrupted, batch.user};
+  job = {frames,
+         readings,
+         batch.images,
+         batch.residuals,
+         batch.statuses,
+         batch.history,
+         batch.previous_state,
+         batch.next_state,
+         batch.interrupted,
+         batch.user};
   return CSGAN_SUCCESS;
 }
-
-}  // namespace
-
-struct csgan_model {
-  std::shared_ptr<const Loaded> loaded;
-};
-
-struct csgan_context {
-  std::shared_ptr<const Loaded> loaded;  // first, so that it is destroyed last
-  std::unique_ptr<csgan::Context> context;
-};
-
-namespace {
 
 template <class Read>
 csgan_result create_model(Read read, const csgan_model_options* given, csgan_model** model,
                           csgan_error* error) {
-  *model = nullptr;
   return guarded(error, [&] {
     csgan_model_options options = given ? *given : csgan_model_options{};
     if (!options.kernels) options.kernels = "";
@@ -127,9 +113,10 @@ csgan_result create_model(Read read, const csgan_model_options* given, csgan_mod
     const csgan::Program& program = loaded->program = read();
     loaded->model = backend.create_model(program, options);
     loaded->info = {program.reading_count(), program.pixel_count(), program.snapshots,
-                    program.shape.size(),    {1, 1, 1, 1},          program.file.data(),
-                    program.file.size()};
+                    program.state_size(),    program.shape.size(),  {1, 1, 1, 1},
+                    program.file.data(),     program.file.size()};
     std::copy(program.shape.begin(), program.shape.end(), loaded->info.shape);
+    loaded->device = options.device;
     *model = new csgan_model{loaded};
   });
 }
@@ -141,13 +128,20 @@ csgan_result run_batch(csgan_context* context, const csgan_batch* batch, csgan_e
   csgan::Job job;
   const csgan_result checked = make_job(context->loaded->info, *batch, job, error);
   if (checked != CSGAN_SUCCESS || job.frames == 0) return checked;
-  return guarded(error, [&] { run(*context->context, job); });
+  if (context->in_use.exchange(true, std::memory_order_acquire)) {
+    return report(error, CSGAN_ERROR_ARGUMENT,
+                  "the context is serving another call; give each thread a context of its own");
+  }
+  const csgan_result result = guarded(error, [&] { run(*context->context, job); });
+  context->in_use.store(false, std::memory_order_release);
+  return result;
 }
 
 }  // namespace
 
 csgan_result csgan_model_load(const char* path, const csgan_model_options* options,
                               csgan_model** model, csgan_error* error) {
+  if (model) *model = nullptr;
   if (!path || !model) return report_null(error, "path and model");
   return create_model([&] { return csgan::load_program(path); }, options, model, error);
 }
@@ -155,6 +149,7 @@ csgan_result csgan_model_load(const char* path, const csgan_model_options* optio
 csgan_result csgan_model_from_memory(const void* data, size_t size,
                                      const csgan_model_options* options, csgan_model** model,
                                      csgan_error* error) {
+  if (model) *model = nullptr;
   if (!data || !model) return report_null(error, "data and model");
   return create_model([&] { return csgan::parse_program(data, size); }, options, model, error);
 }
@@ -163,12 +158,20 @@ const csgan_model_info* csgan_model_get_info(const csgan_model* model) {
   return model ? &model->loaded->info : nullptr;
 }
 
+size_t csgan_model_readings(const csgan_model* model) {
+  return model ? model->loaded->info.readings : 0;
+}
+
+size_t csgan_model_pixels(const csgan_model* model) {
+  return model ? model->loaded->info.pixels : 0;
+}
+
 void csgan_model_destroy(csgan_model* model) { delete model; }
 
 csgan_result csgan_context_create(const csgan_model* model, const csgan_context_options* given,
                                   csgan_context** context, csgan_error* error) {
+  if (context) *context = nullptr;
   if (!model || !context) return report_null(error, "model and context");
-  *context = nullptr;
   return guarded(error, [&] {
     const csgan_context_options options = given ? *given : csgan_context_options{};
     *context = new csgan_context{model->loaded, model->loaded->model->create_context(options)};
@@ -189,8 +192,33 @@ csgan_result csgan_decode(csgan_context* context, const csgan_batch* batch, csga
   return finished ? result : report(error, CSGAN_ERROR_INTERRUPTED, "the decode was interrupted");
 }
 
+csgan_result csgan_decode_frame(csgan_context* context, const void* readings, int32_t readings_type,
+                                size_t readings_length, float* image, size_t image_length,
+                                float* residual, int32_t* status, csgan_error* error) {
+  if (!context || !image) return report_null(error, "context and image");
+  const csgan_model_info& info = context->loaded->info;
+  if (readings_length != info.readings || image_length != info.pixels) {
+    return report(error, CSGAN_ERROR_ARGUMENT,
+                  "readings_length and image_length must be %zu and %zu; got %zu and %zu",
+                  info.readings, info.pixels, readings_length, image_length);
+  }
+  csgan_batch batch{};
+  batch.readings = readings;
+  batch.readings_type = readings_type;
+  batch.readings_length = readings_length;
+  batch.images = image;
+  batch.images_length = image_length;
+  batch.residuals = residual;
+  batch.statuses = status;
+  batch.residuals_length = batch.statuses_length = 1;
+  return csgan_decode(context, &batch, error);
+}
+
 csgan_result csgan_decode_async(csgan_context* context, const csgan_batch* batch, void* stream,
                                 csgan_error* error) {
+  if (context && context->loaded->device != CSGAN_DEVICE_CUDA) {
+    return report(error, CSGAN_ERROR_ARGUMENT, "only a CUDA decoder can enqueue on a stream");
+  }
   return run_batch(context, batch, error, [&](csgan::Context& target, const csgan::Job& job) {
     target.enqueue(job, stream);
   });

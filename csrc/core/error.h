@@ -1,4 +1,4 @@
-// The exception that the engine throws. api.cpp turns it into a result and a message.
+// The exception that the engine throws. report.h turns it into a result and a message.
 #pragma once
 
 #include <stdexcept>

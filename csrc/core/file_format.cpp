@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "core/checksum.h"
+#include "core/demands.h"
 #include "core/error.h"
 #include "core/size_limits.h"
 #include "core/validate.h"
@@ -19,33 +20,6 @@ static_assert(sizeof(Instruction) == 136, "an instruction is laid out as in the 
 
 constexpr char kMagic[8] = {'\x89', 'C', 'S', 'G', 'A', 'N', '\r', '\n'};
 constexpr uint32_t kVersion = 1;
-constexpr size_t kChecksumBytes = 4;
-
-#pragma pack(push, 4)
-struct Header {
-  char magic[8];
-  uint32_t version;
-  uint64_t file_size;
-  int32_t buffers;
-  int32_t constants;
-  int32_t instructions;
-  int32_t metadata_bytes;
-  int32_t rank;
-  int32_t shape[kMaxRank];
-  int32_t readings;
-  int32_t image;
-  int32_t residual;
-  int32_t matrix;
-  int32_t test_readings;
-  int32_t test_image;
-  float test_tolerance;
-};
-#pragma pack(pop)
-
-struct ConstantRecord {
-  int32_t type;  // 0 is float32, 1 is int32
-  int32_t size;
-};
 
 // Hands out consecutive parts of the file, and never one that passes its end.
 class Cursor {
@@ -151,6 +125,7 @@ Program parse(AlignedArray<uint8_t> file) {
   program.test_image = header.test_image;
   program.test_tolerance = header.test_tolerance;
   program.snapshots = validate(program);
+  check_demands(program);
   return program;
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "core/demands.h"
 #include "core/error.h"
-#include "core/size_limits.h"
 
 namespace csgan {
 namespace {
@@ -70,9 +70,10 @@ MemoryPlan plan_memory(const Program& program) {
     plan.size = std::max(plan.size, offset + size);
     const auto below = [&](const Lifetime& other) { return plan.offsets[other.buffer] <= offset; };
     placed.insert(std::partition_point(placed.begin(), placed.end(), below), lifetime);
-    if (plan.size > kMaxFrameFloats) {
-      fail(CSGAN_ERROR_FORMAT, "the decoder needs a workspace of over ", kMaxFrameFloats,
-           " values for one frame, which is the limit");
+    if (plan.size > workspace_limit(program)) {
+      fail(CSGAN_ERROR_FORMAT, "the decoder needs a workspace of over ", workspace_limit(program),
+           " values for one frame, which is the limit for a file of ", program.file.size(),
+           " bytes");
     }
   }
   return plan;

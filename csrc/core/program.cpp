@@ -2,6 +2,14 @@
 
 namespace csgan {
 
+size_t Program::state_size() const {
+  size_t kept = 0;
+  for (const Instruction& instruction : instructions) {
+    if (instruction.op == Op::kKeep) kept += buffers[instruction.src];
+  }
+  return kept ? 1 + kept : 0;
+}
+
 double instruction_work(const Program& program, const Instruction& instruction) {
   const Geometry& geometry = instruction.geometry;
   const auto weights = [&] { return double(program.constants[instruction.weight].size); };
@@ -22,6 +30,7 @@ double instruction_work(const Program& program, const Instruction& instruction) 
     case Op::kSumSquares:
     case Op::kFlag:
     case Op::kSnapshot:
+    case Op::kKeep:
       return program.buffers[instruction.src];
     case Op::kRepeat:
       return 0;

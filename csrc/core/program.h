@@ -33,6 +33,9 @@ enum class Op : int32_t {
   kSnapshot,
   kRepeat,
   kChannelwise,
+  kRecall,
+  kKeep,
+  kRemainders,
 };
 
 enum class Activation : int32_t {
@@ -114,6 +117,8 @@ struct Program {
 
   size_t reading_count() const { return buffers[readings]; }
   size_t pixel_count() const { return buffers[image]; }
+  // The floats in a frame's state: 1 if the frame was OK, then what KEEP stores. 0 with no KEEP.
+  size_t state_size() const;
   // Both give null for kNone.
   const float* floats(int32_t constant) const {
     return constant == kNone ? nullptr : static_cast<const float*>(constants[constant].data);
@@ -127,7 +132,8 @@ struct Program {
 template <class Visit>
 void for_each_input(const Instruction& instruction, Visit visit) {
   const Epilogue& epilogue = instruction.epilogue;
-  const bool updates_dst = instruction.op == Op::kAdam || instruction.op == Op::kSelect;
+  const bool updates_dst =
+      instruction.op == Op::kAdam || instruction.op == Op::kSelect || instruction.op == Op::kRecall;
   for (const int32_t buffer :
        {instruction.src, instruction.aux[0], instruction.aux[1], instruction.aux[2],
         epilogue.addend, epilogue.gate, epilogue.residual, updates_dst ? instruction.dst : kNone}) {

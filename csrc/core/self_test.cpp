@@ -17,7 +17,7 @@ void replay_test_frame(const Program& program, size_t frames,
   }
   Job job;
   job.frames = frames;
-  job.readings = readings.data();
+  job.readings = {readings.data(), CSGAN_TYPE_FLOAT};
   job.images = images.data();
   job.loop_limit = kTestLoopLimit;
   decode(job);

@@ -15,4 +15,11 @@ constexpr int32_t kMaxWindow = 1 << 16;              // kernel, stride, padding 
 constexpr double kMaxInstructionRuns = 1e9;          // for one frame, loops included
 constexpr double kMaxFrameWork = 1e15;               // multiply-adds
 
+// Limits that grow with the number of 4-byte values in the file. It holds a test image and the
+// weights, so a layer's size is at most the first times its channels, and its work their product.
+constexpr size_t kFreeValues = 1 << 23;
+constexpr size_t kValuesPerFileValue = 1024;
+constexpr double kFreeTestEffort = 1 << 27;
+constexpr double kTestEffortPerPair = 16;
+
 }  // namespace csgan

@@ -41,6 +41,8 @@ class Validator {
     check_range(0, program_.instructions.size(), 0);
     place_ = "its outputs";
     require(written_[program_.image] && written_[program_.residual], "one is never written");
+    require(recalled_ == kept_, "a warm start would recall ", recalled_, " values, of ", kept_,
+            " that are kept");
     return check_totals();
   }
 
@@ -225,6 +227,13 @@ class Validator {
             "Adam's betas or epsilon are out of range");
   }
 
+  // The parts of a frame's state lie end to end, in the order of their instructions.
+  void check_state_part(const Instruction& step, int32_t buffer, int64_t& end) const {
+    require(step.count == end, "its part of the state must start at ", end);
+    end += buffer_size(buffer);
+    require(end < kMaxBufferSize, "a warm start keeps over ", kMaxBufferSize, " values");
+  }
+
   void check_instruction(const Instruction& step) {
     const Geometry& geometry = step.geometry;
     switch (step.op) {
@@ -290,6 +299,15 @@ class Validator {
         check_operands(step, kSrc);
         if (step.src != kNone) expect_buffer(step.src, 1, "src");
         return;
+      case Op::kRecall:
+        check_operands(step, kDst | kInPlace);
+        return check_state_part(step, step.dst, recalled_);
+      case Op::kKeep:
+        check_operands(step, kSrc);
+        return check_state_part(step, step.src, kept_);
+      case Op::kRemainders:
+        check_operands(step, kDst);
+        return expect_buffer(step.dst, program_.reading_count() + 1.0, "dst");
       case Op::kChannelwise:
         check_operands(step, kProduct | kWeight);
         check_geometry(step);
@@ -322,6 +340,7 @@ class Validator {
   const Program& program_;
   std::vector<bool> written_;
   std::string place_;
+  int64_t recalled_ = 0, kept_ = 0;
 };
 
 }  // namespace

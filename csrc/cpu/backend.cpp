@@ -40,6 +40,23 @@ class Groups final : public Tasks {
   const Job& job_;
 };
 
+// The CPU has no copies to overlap, so a job runs when it is to be finished.
+class SerialPipeline final : public Pipeline {
+ public:
+  SerialPipeline(Context& context, size_t state_size)
+      : context_(context),
+        states_{AlignedArray<float>(state_size), AlignedArray<float>(state_size)} {}
+
+  size_t depth() const override { return 1; }
+  float* state(size_t which) const override { return states_[which].data(); }
+  void start(const Job&) override {}
+  void finish(const Job& job) override { context_.decode(job); }
+
+ private:
+  Context& context_;
+  const AlignedArray<float> states_[2];
+};
+
 class CpuContext final : public Context {
  public:
   CpuContext(const Plan& plan, size_t threads)
@@ -52,8 +69,8 @@ class CpuContext final : public Context {
   }
 
   bool decode(const Job& job) override { return run(plan_.schedule_for(job.frames), job); }
-  void enqueue(const Job&, void*) override {
-    fail(CSGAN_ERROR_ARGUMENT, "only a CUDA decoder can enqueue on a stream");
+  std::unique_ptr<Pipeline> create_pipeline(size_t) override {
+    return std::make_unique<SerialPipeline>(*this, plan_.state_size);
   }
   const std::string& kernels() const override { return name_; }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "core/demands.h"
 #include "cpu/direct_layer.h"
 #include "cpu/matrix_layers.h"
 #include "cpu/scatter_layer.h"
@@ -16,6 +17,11 @@ namespace csgan::cpu {
 namespace {
 
 bool is_filter(Op op) { return op <= Op::kConvTransposed; }
+
+bool has_layer(Op op) {
+  return op != Op::kRepeat && op != Op::kSnapshot && op != Op::kRecall && op != Op::kKeep &&
+         op != Op::kRemainders;
+}
 
 // Enough frames to share each fetch of the weights well, short of a large workspace or of a single
 // instruction so long that an interrupt has to wait for it.
@@ -86,8 +92,8 @@ class Planner {
     for (const Instruction& instruction : program_.instructions) {
       Step& step = schedule.steps.emplace_back();
       costs.emplace_back();
-      step.work = instruction_work(program_, instruction);
-      if (instruction.op == Op::kSnapshot || instruction.op == Op::kRepeat) continue;
+      step.effort = instruction_effort(program_, instruction);
+      if (!has_layer(instruction.op)) continue;
       const Choice choice = choose(instruction, frames, rectified.count(instruction.src));
       rectified.erase(instruction.dst);
       if (instruction.epilogue.activation == Activation::kRelu &&

@@ -11,10 +11,10 @@
 namespace csgan::cpu {
 
 struct Step {
-  const Layer* layer = nullptr;  // null for SNAPSHOT and REPEAT
+  const Layer* layer = nullptr;  // null for REPEAT, and for what touches the caller's arrays
   const float* bias = nullptr;
   size_t period = 1;
-  double work = 0;  // for one frame, in multiply-adds
+  double effort = 0;  // its instruction_effort
 };
 
 struct Schedule {
@@ -31,6 +31,7 @@ class Plan {
   const Program& program;
   const MemoryPlan memory;
   const double work;  // for one frame, in multiply-adds
+  const size_t state_size = program.state_size();
 
   // Depends on the size of the call alone, so that results do not depend on the number of threads.
   const Schedule& schedule_for(size_t frames) const {

@@ -1,7 +1,5 @@
 #include "cpu/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -10,24 +8,18 @@
 #include <thread>
 #include <vector>
 
+#include "core/threads.h"
+
 namespace csgan::cpu {
-namespace {
-
-unsigned count_forks() {
-  static std::atomic<unsigned> forks{0};
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks.load(std::memory_order_relaxed);
-}
-
-}  // namespace
 
 class ThreadPool::Crew {
  public:
   // Apart from the constructor, so that the destructor joins what has started if this throws.
   void start(size_t helpers) {
     threads_.reserve(helpers);
-    while (threads_.size() < helpers)
-      threads_.emplace_back(&Crew::serve, this, threads_.size() + 1);
+    for (size_t thread = 1; thread <= helpers; ++thread) {
+      threads_.push_back(start_thread([this, thread] { serve(thread); }));
+    }
   }
 
   ~Crew() {

@@ -43,8 +43,9 @@ float* Worker::buffer(int32_t index, size_t frame) const {
 
 void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t count,
                  Interruption& interruption) {
-  // A few milliseconds of arithmetic, counting each instruction as at least a short one.
-  constexpr double kWorkBetweenPolls = 2e8, kLeastWork = 2e3;
+  // A few milliseconds even if each weight comes from main memory, counting each instruction as at
+  // least a short one.
+  constexpr double kWorkBetweenPolls = 1e7, kLeastWork = 2e3;
   const Program& program = plan_.program;
   const FlushDenormals flush;
   capacity_ = schedule.frames;
@@ -55,14 +56,13 @@ void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t 
     const Step& step = schedule.steps[index];
     if (step.layer) {
       execute(instruction, step, count);
-    } else if (job.history) {
+    } else {
       for (size_t frame = 0; frame < count; ++frame) {
-        const size_t slot = (first + frame) * program.snapshots + snapshot;
-        copy_out(instruction.src, frame, job.history + slot * program.pixel_count());
+        exchange(instruction, job, frame, first + frame, snapshot);
       }
-      ++snapshot;
+      snapshot += instruction.op == Op::kSnapshot;
     }
-    unpolled_work_ += (step.work + kLeastWork) * count;
+    unpolled_work_ += (step.effort + kLeastWork) * count;
     if (unpolled_work_ < kWorkBetweenPolls) return true;
     unpolled_work_ = 0;
     if (is_caller_) flush.suspended([&] { interruption.poll(); });
@@ -84,7 +84,8 @@ void Worker::load(const Job& job, size_t first, size_t count) {
   const size_t readings = plan_.program.reading_count();
   for (size_t frame = 0; frame < count; ++frame) {
     float* frame_readings = buffer(plan_.program.readings, frame);
-    std::copy_n(job.readings + (first + frame) * readings, readings, frame_readings);
+    const Readings given = job.readings.from((first + frame) * readings);
+    for (size_t index = 0; index < readings; ++index) frame_readings[index] = given.rounded(index);
     const bool valid = all_within(frame_readings, readings, kMaxReading);
     statuses_.data()[frame] = valid ? CSGAN_FRAME_OK : CSGAN_FRAME_INVALID_INPUT;
   }
@@ -103,6 +104,28 @@ void Worker::execute(const Instruction& instruction, const Step& step, size_t co
        statuses_.data()});
 }
 
+// The instructions that read or write the caller's arrays, for one frame of the group.
+void Worker::exchange(const Instruction& instruction, const Job& job, size_t frame, size_t in_job,
+                      size_t snapshot) const {
+  const Program& program = plan_.program;
+  const size_t state = in_job * plan_.state_size, part = state + 1 + size_t(instruction.count);
+  float* dst = buffer(instruction.dst, frame);
+  if (instruction.op == Op::kSnapshot && job.history) {
+    const size_t slot = in_job * program.snapshots + snapshot;
+    copy_out(instruction.src, frame, job.history + slot * program.pixel_count());
+  } else if (instruction.op == Op::kKeep && job.next_state) {
+    copy_out(instruction.src, frame, job.next_state + part);
+  } else if (instruction.op == Op::kRecall && job.previous_state &&
+             job.previous_state[state] == 1) {
+    std::copy_n(job.previous_state + part, program.buffers[instruction.dst], dst);
+  } else if (instruction.op == Op::kRemainders) {
+    const size_t readings = program.reading_count();
+    for (size_t index = 0; index <= readings; ++index) {
+      dst[index] = job.readings.remainder(in_job * readings, readings, index);
+    }
+  }
+}
+
 void Worker::copy_out(int32_t source, size_t frame, float* destination) const {
   const size_t size = plan_.program.buffers[source];
   if (statuses_.data()[frame] == CSGAN_FRAME_INVALID_INPUT) {
@@ -119,12 +142,14 @@ void Worker::store(const Job& job, size_t first, size_t count) {
   for (size_t frame = 0; frame < count; ++frame) {
     copy_out(program.image, frame, job.images + (first + frame) * pixels);
     if (job.residuals) copy_out(program.residual, frame, job.residuals + first + frame);
-    if (!job.statuses) continue;
-    const int32_t status = statuses_.data()[frame];
+    if (!job.statuses && !job.next_state) continue;
+    int32_t status = statuses_.data()[frame];
     const bool finite = all_within(buffer(program.image, frame), pixels, kLargest) &&
                         all_within(buffer(program.residual, frame), 1, kLargest);
-    job.statuses[first + frame] =
-        status == CSGAN_FRAME_OK && !finite ? CSGAN_FRAME_DIVERGED : status;
+    if (status == CSGAN_FRAME_OK && !finite) status = CSGAN_FRAME_DIVERGED;
+    if (job.statuses) job.statuses[first + frame] = status;
+    if (job.next_state)
+      job.next_state[(first + frame) * plan_.state_size] = status == CSGAN_FRAME_OK;
   }
 }
 

@@ -34,6 +34,8 @@ class alignas(kCacheLine) Worker {
   float* buffer(int32_t index, size_t frame = 0) const;
   void load(const Job& job, size_t first, size_t count);
   void execute(const Instruction& instruction, const Step& step, size_t count);
+  void exchange(const Instruction& instruction, const Job& job, size_t frame, size_t in_job,
+                size_t snapshot) const;
   void copy_out(int32_t source, size_t frame, float* destination) const;
   void store(const Job& job, size_t first, size_t count);
 

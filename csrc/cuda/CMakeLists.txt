@@ -10,6 +10,7 @@ add_library(csgan_cuda OBJECT
   one_launch_path.cpp
   packing.cpp
   path_maker.cpp
+  pipeline.cpp
   plan.cpp
   runtime.cpp
   staging.cpp
@@ -38,7 +39,6 @@ else()
     "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;--threads=0;$<$<BOOL:${CSGAN_WERROR}>:--Werror=all-warnings>>")
   # The runtime is ours alone, so that it cannot clash with another library's, torch's included.
   set_target_properties(csgan PROPERTIES CUDA_RUNTIME_LIBRARY Static)
-  target_link_options(csgan PRIVATE LINKER:--exclude-libs,ALL)
   string(REGEX REPLACE "([0-9]+[af]?)-real" "sm_\\1" architectures "${CMAKE_CUDA_ARCHITECTURES}")
   string(REGEX REPLACE "(^|;)([0-9]+[af]?)-virtual" "\\1compute_\\2" architectures "${architectures}")
   string(REGEX REPLACE "(^|;)([0-9]+[af]?)" "\\1sm_\\2 compute_\\2" architectures "${architectures}")

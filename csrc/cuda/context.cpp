@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cuda/path_maker.h"
+#include "cuda/pipeline.h"
 
 namespace csgan::cuda {
 namespace {
@@ -49,13 +50,20 @@ class CudaContext final : public Context {
     if (!submission.capturing) {
       // A graph's own allocations have no memory behind them until it runs, hence only here.
       require_reachable(program_.device.index,
-                        {job.readings, job.images, job.residuals, job.statuses, job.history});
+                        {job.readings.data, job.images, job.residuals, job.statuses, job.history,
+                         job.previous_state, job.next_state});
       return after(idle_, true, stream, [&] { submit(job, submission); });
     }
     // A capture may wait only for events that were recorded within it.
     const bool same_capture = last_capture_ == capture;
     after(capture_idle_, same_capture, stream, [&] { submit(job, submission); });
     last_capture_ = capture;
+  }
+
+  std::unique_ptr<Pipeline> create_pipeline(size_t frames) override {
+    const DeviceScope scope(program_.device.index);
+    scope.require();
+    return make_pipeline(program_, *this, frames);
   }
 
  private:

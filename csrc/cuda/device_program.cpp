@@ -95,6 +95,7 @@ class Translator {
     layout.size = layout.state + kAlignment;
     layout.reading_count = uint32_t(program_.reading_count());
     layout.pixel_count = uint32_t(program_.pixel_count());
+    layout.state_size = uint32_t(program_.state_size());
     layout.snapshots = program_.snapshots;
   }
 
@@ -175,6 +176,12 @@ class Translator {
         return add_elementwise(Kind::kFlag, instruction);
       case Op::kSnapshot:
         return add_elementwise(Kind::kSnapshot, instruction);
+      case Op::kRecall:
+        return add_elementwise(Kind::kRecall, instruction);
+      case Op::kKeep:
+        return add_elementwise(Kind::kKeep, instruction);
+      case Op::kRemainders:
+        return add_elementwise(Kind::kRemainders, instruction);
       case Op::kRepeat:
         return;
     }
@@ -186,7 +193,7 @@ class Translator {
     op.table = constant<int32_t>(instruction.table);
     op.weight_period = period(kind == Kind::kMap ? instruction.weight : kNone);
     for (int i = 0; i < 3; ++i) op.aux[i] = offset(instruction.aux[i]);
-    op.status = instruction.count;
+    op.count = instruction.count;
     op.src = instruction.geometry.src;
     op.dst = instruction.geometry.dst;
     op.taps = instruction.geometry.kernel;

@@ -1,12 +1,14 @@
 #include "cuda/staging.h"
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 namespace csgan::cuda {
 namespace {
 
-// Histories are long and seldom wanted, so they may go through in smaller batches (16 MB).
-constexpr size_t kHistoryFloats = size_t{4} << 20;
+// Histories and states are long and seldom wanted, so they may go in smaller batches (16 MB).
+constexpr size_t kExtraFloats = size_t{4} << 20;
 
 template <class Value>
 Value* advance(Value* array, size_t count) {
@@ -21,11 +23,13 @@ void copy_out(const Value* from, size_t count, Value* to) {
 }  // namespace
 
 Batch slice(const Job& job, const FrameLayout& layout, size_t first, size_t frames) {
-  return {job.readings + first * layout.reading_count,
+  return {job.readings.from(first * layout.reading_count),
           job.images + first * layout.pixel_count,
           advance(job.residuals, first),
           advance(job.statuses, first),
           advance(job.history, first * layout.snapshots * layout.pixel_count),
+          advance(job.previous_state, first * layout.state_size),
+          advance(job.next_state, first * layout.state_size),
           uint32_t(frames),
           job.loop_limit};
 }
@@ -33,27 +37,39 @@ Batch slice(const Job& job, const FrameLayout& layout, size_t first, size_t fram
 Staging::Staging(const DeviceProgram& program)
     : layout_(program.layout),
       capacity_(program.capacities.back()),
-      floats_(std::max({capacity_ * frame_floats(false), frame_floats(true),
-                        std::min(capacity_ * frame_floats(true), kHistoryFloats)})),
+      floats_(std::max({capacity_ * frame_floats(false, false), frame_floats(true, true),
+                        std::min(capacity_ * frame_floats(true, true), kExtraFloats)})),
       memory_(allocate_pinned(floats_ * sizeof(float))) {}
 
-size_t Staging::frame_floats(bool history) const {
-  return layout_.reading_count + layout_.pixel_count * (history ? 1 + layout_.snapshots : 1) + 2;
+// A reading has the room of a double.
+size_t Staging::frame_floats(bool history, bool states) const {
+  return size_t{2} * (1 + layout_.reading_count + (states ? layout_.state_size : 0)) +
+         layout_.pixel_count * (history ? 1 + layout_.snapshots : 1);
 }
 
 size_t Staging::room(const Job& job) const {
-  return std::min(capacity_, floats_ / frame_floats(job.history != nullptr));
+  const bool states = job.previous_state || job.next_state;
+  return std::min(capacity_, floats_ / frame_floats(job.history != nullptr, states));
 }
 
 Batch Staging::load(const Batch& host) {
   const size_t frames = host.frames;
+  float* next = static_cast<float*>(memory_.get());
+  const auto take = [&](size_t per_frame) {
+    return std::exchange(next, next + frames * per_frame);
+  };
   host_ = pinned_ = host;
-  pinned_.images = static_cast<float*>(memory_.get());
-  float* readings = pinned_.images + frames * layout_.pixel_count;
-  pinned_.readings = readings;
-  pinned_.residuals = std::copy_n(host.readings, frames * layout_.reading_count, readings);
-  pinned_.statuses = reinterpret_cast<int32_t*>(pinned_.residuals + frames);
-  if (host.history) pinned_.history = pinned_.residuals + 2 * frames;
+  pinned_.readings.data = std::memcpy(take(size_t{2} * layout_.reading_count), host.readings.data,
+                                      host.readings.bytes(frames * layout_.reading_count));
+  pinned_.images = take(layout_.pixel_count);
+  pinned_.residuals = take(1);
+  pinned_.statuses = reinterpret_cast<int32_t*>(take(1));
+  if (host.history) pinned_.history = take(layout_.snapshots * layout_.pixel_count);
+  if (host.next_state) pinned_.next_state = take(layout_.state_size);
+  if (host.previous_state) {
+    std::copy_n(host.previous_state, frames * layout_.state_size, next);
+    pinned_.previous_state = take(layout_.state_size);
+  }
   return pinned_;
 }
 
@@ -63,6 +79,7 @@ void Staging::unload() const {
   copy_out(pinned_.residuals, frames, host_.residuals);
   copy_out(pinned_.statuses, frames, host_.statuses);
   copy_out(pinned_.history, frames * layout_.snapshots * layout_.pixel_count, host_.history);
+  copy_out(pinned_.next_state, frames * layout_.state_size, host_.next_state);
 }
 
 }  // namespace csgan::cuda

@@ -23,7 +23,7 @@ class Staging {
   cudaEvent_t ready() const { return ready_.get(); }
 
  private:
-  size_t frame_floats(bool history) const;
+  size_t frame_floats(bool history, bool states) const;
 
   FrameLayout layout_;
   size_t capacity_;

@@ -10,6 +10,7 @@
 #include <cstdint>
 
 #include "core/program.h"
+#include "core/readings.h"
 
 namespace csgan::cuda {
 
@@ -115,6 +116,9 @@ enum class Kind : int32_t {
   kSelect,
   kFlag,
   kSnapshot,
+  kRecall,
+  kKeep,
+  kRemainders,
   kLoopEnd,
 };
 
@@ -123,8 +127,8 @@ struct Elementwise {
   const int32_t* table;
   Divisor weight_period;
   int32_t aux[3];
-  int32_t status;  // what kFlag gives
-  Shape src;       // these three are for kResample and kChannelwise
+  int32_t count;  // the status that kFlag gives, or the place of kRecall's or kKeep's part
+  Shape src;      // these three are for kResample and kChannelwise
   Shape dst;
   Pair taps;
   float beta[2];  // these three are for kAdam
@@ -145,7 +149,7 @@ struct LoopEnd {
 struct alignas(16) Step {
   Kind kind;
   int32_t src;
-  uint32_t size;  // of dst; of src for kSumSquares and kSnapshot
+  uint32_t size;  // of dst; of src for kSumSquares, kSnapshot and kKeep
   DirectLayout direct;
   Output output;
   union {
@@ -160,7 +164,7 @@ struct alignas(16) Step {
 __host__ __device__ inline bool is_block_step(const Step& step) {
   constexpr uint32_t kSmall = 2048;
   const Kind kind = step.kind;
-  if (kind == Kind::kSumSquares || kind == Kind::kFlag || kind == Kind::kSnapshot) return true;
+  if (kind == Kind::kSumSquares || (Kind::kFlag <= kind && kind <= Kind::kRemainders)) return true;
   return step.size <= kSmall && (kind == Kind::kMap || kind == Kind::kGather ||
                                  kind == Kind::kAdam || kind == Kind::kSelect);
 }
@@ -180,17 +184,20 @@ struct FrameLayout {
   uint32_t stop;  // where the one-launch kernel shares the host's request to stop
   uint32_t reading_count;
   uint32_t pixel_count;
+  uint32_t state_size;  // for a warm start, as in Program
   size_t snapshots;
 };
 
 // The part of a Job that one launch or one pass through the workspace takes, in memory that the
 // device can reach.
 struct Batch {
-  const float* readings;
+  Readings readings;
   float* images;
-  float* residuals;  // these three may be null
+  float* residuals;  // these five may be null
   int32_t* statuses;
   float* history;
+  const float* previous_state;
+  float* next_state;
   uint32_t frames;
   int32_t loop_limit;
 };

@@ -40,13 +40,11 @@ class Tuner {
   }
 
   Plan choose_plan(uint32_t capacity) {
-    const Batch batch{static_cast<const float*>(readings_.get()),
-                      static_cast<float*>(images_.get()),
-                      nullptr,
-                      nullptr,
-                      nullptr,
-                      capacity,
-                      kTuningLoopLimit};
+    Batch batch{};
+    batch.readings = {readings_.get(), CSGAN_TYPE_FLOAT};
+    batch.images = static_cast<float*>(images_.get());
+    batch.frames = capacity;
+    batch.loop_limit = kTuningLoopLimit;
     Plan best;
     float least = INFINITY;
     const auto consider = [&](const Plan& plan) {

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <memory>
+#include <new>
 #include <string>
+#include <vector>
 
 #include "csgan.h"
 
@@ -12,12 +15,16 @@ namespace py = pybind11;
 
 namespace {
 
+// The buffer protocol's letter for each csgan_type.
+constexpr char kTypeCodes[] = "fdBbHhIi";
+
 void check(csgan_result result, const csgan_error& error) {
   if (result == CSGAN_SUCCESS) return;
   // After an interrupt, the exception that the signal's handler raised is still set.
   if (result != CSGAN_ERROR_INTERRUPTED) {
     PyObject* type = result == CSGAN_ERROR_ARGUMENT || result == CSGAN_ERROR_FORMAT
                          ? PyExc_ValueError
+                     : result == CSGAN_END          ? PyExc_EOFError
                      : result == CSGAN_ERROR_IO     ? PyExc_OSError
                      : result == CSGAN_ERROR_MEMORY ? PyExc_MemoryError
                                                     : PyExc_RuntimeError;
@@ -26,16 +33,18 @@ void check(csgan_result result, const csgan_error& error) {
   throw py::error_already_set();
 }
 
+// Taking the GIL back ends a daemon thread once Python is exiting. Inside a destructor, such as
+// gil_scoped_release's, that would abort the process.
 template <class Call>
 void call_without_gil(Call call) {
   csgan_error error;
-  csgan_result result;
-  {
-    const py::gil_scoped_release release;
-    result = call(&error);
-  }
+  PyThreadState* const thread = PyEval_SaveThread();
+  const csgan_result result = call(&error);
+  PyEval_RestoreThread(thread);
   check(result, error);
 }
+
+constexpr int kTyped = PyBUF_FORMAT | PyBUF_C_CONTIGUOUS;
 
 // A C-contiguous buffer, or None, held for the length of a call.
 class View {
@@ -43,6 +52,13 @@ class View {
   View(py::handle object, int flags) {
     if (!object.is_none() && PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) {
       throw py::error_already_set();
+    }
+  }
+  // Stays empty if the object will not lend such a buffer.
+  View(py::handle object, int flags, std::nothrow_t) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) {
+      view_ = {};
+      PyErr_Clear();
     }
   }
   ~View() { PyBuffer_Release(&view_); }
@@ -54,6 +70,17 @@ class View {
     return static_cast<T*>(view_.buf);
   }
   size_t bytes() const { return view_.len; }
+  size_t length() const { return view_.len ? view_.len / view_.itemsize : 0; }
+
+  // The rest need kTyped. A swapped or unaligned array has a prefix on its letter, and gets -1.
+  int32_t type() const {
+    const char* format = view_.format;
+    const char* code =
+        format && format[0] && !format[1] ? std::strchr(kTypeCodes, *format) : nullptr;
+    return code ? int32_t(code - kTypeCodes) : -1;
+  }
+  size_t rank() const { return view_.ndim; }
+  size_t side(size_t axis) const { return view_.shape[axis]; }
 
  private:
   Py_buffer view_ = {};
@@ -122,43 +149,141 @@ class Context {
 
   bool decode(py::handle readings, py::handle images, py::handle residuals, py::handle statuses,
               py::handle history) {
-    const View in(readings, PyBUF_SIMPLE), out(images, PyBUF_WRITABLE);
+    const View in(readings, kTyped), out(images, PyBUF_WRITABLE);
     const View norms(residuals, PyBUF_WRITABLE), codes(statuses, PyBUF_WRITABLE);
     const View past(history, PyBUF_WRITABLE);
-    SignalCheck signals;
-    const csgan_batch batch = {in.data<float>(),      in.bytes() / 4,      out.data<float>(),
-                               out.bytes() / 4,       norms.data<float>(), norms.bytes() / 4,
-                               codes.data<int32_t>(), codes.bytes() / 4,   past.data<float>(),
-                               past.bytes() / 4,      SignalCheck::poll,   &signals};
-    call_without_gil(
-        [&](csgan_error* error) { return csgan_decode(context_.get(), &batch, error); });
-    return std::all_of(batch.statuses, batch.statuses + batch.statuses_length,
-                       [](int32_t status) { return status == CSGAN_FRAME_OK; });
+    csgan_batch batch{};
+    batch.residuals = norms.data<float>();
+    batch.residuals_length = norms.length();
+    batch.statuses = codes.data<int32_t>();
+    batch.statuses_length = codes.length();
+    batch.history = past.data<float>();
+    batch.history_length = past.length();
+    return run(in, out, batch);
   }
 
-  void enqueue(size_t frames, uintptr_t readings, uintptr_t images, uintptr_t residuals,
-               uintptr_t statuses, uintptr_t history, uintptr_t stream) {
-    const size_t pixels = frames * info_.pixels;
-    const csgan_batch batch = {pointer<float>(readings),
-                               frames * info_.readings,
-                               pointer<float>(images),
-                               pixels,
-                               pointer<float>(residuals),
-                               frames,
-                               pointer<int32_t>(statuses),
-                               frames,
-                               pointer<float>(history),
-                               pixels * info_.snapshots,
-                               nullptr,
-                               nullptr};
+  py::object try_decode(py::handle readings, py::handle images) {
+    const View in(readings, kTyped, std::nothrow);
+    const View out(images, kTyped | PyBUF_WRITABLE, std::nothrow);
+    if (in.type() < 0 || out.type() != CSGAN_TYPE_FLOAT || !shapes_fit(in, out)) return py::none();
+    std::vector<int32_t> statuses(in.length() / info_.readings);
+    csgan_batch batch{};
+    batch.statuses = statuses.data();
+    batch.statuses_length = statuses.size();
+    if (run(in, out, batch)) return py::bytes();
+    return py::bytes(reinterpret_cast<char*>(statuses.data()), sizeof(int32_t) * statuses.size());
+  }
+
+  void enqueue(size_t frames, uintptr_t readings, int32_t type, uintptr_t images,
+               uintptr_t residuals, uintptr_t statuses, uintptr_t history, uintptr_t stream) {
+    csgan_batch batch{};
+    batch.readings = pointer<void>(readings);
+    batch.readings_type = type;
+    batch.readings_length = frames * info_.readings;
+    batch.images = pointer<float>(images);
+    batch.images_length = frames * info_.pixels;
+    batch.residuals = pointer<float>(residuals);
+    batch.statuses = pointer<int32_t>(statuses);
+    batch.residuals_length = batch.statuses_length = frames;
+    batch.history = pointer<float>(history);
+    batch.history_length = batch.images_length * info_.snapshots;
     call_without_gil([&](csgan_error* error) {
       return csgan_decode_async(context_.get(), &batch, pointer<void>(stream), error);
     });
   }
 
  private:
+  bool shapes_fit(const View& in, const View& out) const {
+    if (in.rank() == 0) return false;
+    const size_t leading = in.rank() - 1;
+    if (in.side(leading) != info_.readings || out.rank() != leading + info_.rank) return false;
+    for (size_t axis = 0; axis < out.rank(); ++axis) {
+      const size_t wanted = axis < leading ? in.side(axis) : info_.shape[axis - leading];
+      if (out.side(axis) != wanted) return false;
+    }
+    return true;
+  }
+
+  // Completes `batch`, decodes it, and says whether every frame is OK.
+  bool run(const View& in, const View& out, csgan_batch& batch) {
+    SignalCheck signals;
+    batch.readings = in.data<void>();
+    batch.readings_type = in.type();
+    batch.readings_length = in.length();
+    batch.images = out.data<float>();
+    batch.images_length = out.length();
+    batch.interrupted = SignalCheck::poll;
+    batch.user = &signals;
+    call_without_gil(
+        [&](csgan_error* error) { return csgan_decode(context_.get(), &batch, error); });
+    return std::all_of(batch.statuses, batch.statuses + batch.statuses_length,
+                       [](int32_t status) { return status == CSGAN_FRAME_OK; });
+  }
+
   const csgan_model_info info_;
   std::unique_ptr<csgan_context, void (*)(csgan_context*)> context_{nullptr, csgan_context_destroy};
+};
+
+class Stream {
+ public:
+  Stream(const Model& model, int32_t capacity, int32_t overrun, bool warm_start, int32_t batch,
+         int32_t threads, double deadline) {
+    const csgan_stream_options options = {capacity, overrun, warm_start, batch, threads, deadline};
+    csgan_stream* stream = nullptr;
+    call_without_gil([&](csgan_error* error) {
+      return csgan_stream_create(model.get(), &options, &stream, error);
+    });
+    stream_.reset(stream);
+  }
+
+  size_t push(py::handle readings, double timeout) {
+    const View in(readings, kTyped);
+    size_t taken;
+    call_without_gil([&](csgan_error* error) {
+      return allow(CSGAN_TIMEOUT, csgan_stream_push(stream_.get(), in.data<void>(), in.type(),
+                                                    in.length(), timeout, &taken, error));
+    });
+    return taken;
+  }
+
+  py::object pop(py::handle image, double timeout) {
+    const View out(image, PyBUF_WRITABLE);
+    csgan_frame frame;
+    csgan_result result;
+    call_without_gil([&](csgan_error* error) {
+      result =
+          csgan_stream_pop(stream_.get(), out.data<float>(), out.length(), &frame, timeout, error);
+      return allow(CSGAN_TIMEOUT, result);
+    });
+    if (result == CSGAN_TIMEOUT) return py::none();
+    return py::make_tuple(frame.sequence, frame.status, frame.residual, frame.latency,
+                          frame.decode_time, frame.warm != 0);
+  }
+
+  void reset() {
+    call_without_gil([&](csgan_error* error) { return csgan_stream_reset(stream_.get(), error); });
+  }
+
+  void finish() {
+    call_without_gil([&](csgan_error* error) {
+      return allow(CSGAN_ERROR_PARTIAL_FRAME, csgan_stream_finish(stream_.get(), error));
+    });
+  }
+
+  py::tuple stats() const {
+    csgan_stream_stats s;
+    call_without_gil(
+        [&](csgan_error* error) { return csgan_stream_get_stats(stream_.get(), &s, error); });
+    return py::make_tuple(s.pushed, s.popped, s.dropped, s.queued, s.late, s.partial, s.capacity,
+                          s.held_back, s.latency_p50, s.latency_p99, s.latency_max);
+  }
+
+ private:
+  static csgan_result allow(csgan_result harmless, csgan_result result) {
+    return result == harmless ? CSGAN_SUCCESS : result;
+  }
+
+  std::unique_ptr<csgan_stream, void (*)(csgan_stream*)> stream_{nullptr, csgan_stream_destroy};
 };
 
 void gradient_step(int device, int device_index, uintptr_t stream, size_t frames, size_t readings,
@@ -206,7 +331,16 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init<const Model&, int>())
       .def_property_readonly("kernels", &Context::kernels)
       .def("decode", &Context::decode)
+      .def("try_decode", &Context::try_decode)
       .def("enqueue", &Context::enqueue);
+  py::class_<Stream>(module, "Stream")
+      .def(py::init<const Model&, int32_t, int32_t, bool, int32_t, int32_t, double>())
+      .def("push", &Stream::push)
+      .def("pop", &Stream::pop)
+      .def("reset", &Stream::reset)
+      .def("finish", &Stream::finish)
+      .def("stats", &Stream::stats);
+  module.attr("TYPE_CODES") = kTypeCodes;
   module.def("gradient_step", gradient_step);
   module.def("describe", describe);
 }

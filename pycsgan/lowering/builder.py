@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,6 +33,8 @@ class ProgramBuilder:
             self.program.matrix = self.constant(matrix)
         self._invariant = {NONE, self.readings}
         self._computed: dict[tuple[int, Instruction], int] = {}
+        self._state_size = 0
+        self._kept: list[Callable[[int, int], int]] = []
 
     def buffer(self, size: int) -> int:
         self.program.buffers.append(int(size))
@@ -128,13 +130,56 @@ class ProgramBuilder:
         """A buffer that holds the Euclidean norm of `src`."""
         return self.compute(Op.SUM_SQUARES, 1, src, activation=Activation.SQRT, **epilogue)
 
+    def warm_start(self, image: np.ndarray) -> tuple[int, int]:
+        """Buffers of a starting point x, and of y - A x, at the cost of no product with A.
+
+        x is the flat `image` in a cold frame, and the previous frame's result in a warm one.
+        """
+
+        def variable(values: np.ndarray) -> int:
+            return self.write(
+                Op.MAP, self.buffer(len(values)), bias=values if values.any() else None
+            )
+
+        def explained(_: int, misfit: int) -> int:
+            return self.compute(Op.MAP, len(self.matrix), misfit, scale=-1, addend=self.readings)
+
+        cold = np.asarray(image, np.float64).reshape(-1)
+        x = self.recall(variable(cold), lambda result, _: result)
+        expected = self.recall(variable(self.matrix @ cold), explained)
+        return x, self.write(Op.MAP, expected, expected, scale=-1, addend=self.readings)
+
+    def recall(self, variable: int, kept: Callable[[int, int], int] | None = None) -> int:
+        """In a warm frame, sets `variable` to what it held at the end of the previous one.
+
+        To hand on another buffer, `kept` gives it from those of the result and of its y - A x.
+        """
+        self.write(Op.RECALL, variable, count=self._state_size)
+        self._state_size += self.program.buffers[variable]
+        self._kept.append(kept or (lambda *_: variable))
+        return variable
+
     def finish(
-        self, image: int, residual: int = NONE, metadata: dict[str, Any] | None = None
+        self,
+        image: int,
+        residual: int = NONE,
+        metadata: dict[str, Any] | None = None,
+        *,
+        misfit: int = NONE,
     ) -> Program:
-        """The program that returns `image`, with its test frame, and by default its residual."""
+        """The program that returns `image`, with its test frame, and by default its residual.
+
+        `misfit` is the buffer of y - A image, if there is one already.
+        """
         program = self.program
+        if misfit == NONE and (residual == NONE or self._kept):
+            misfit = self.misfit(image)
         program.image = image
-        program.residual = self.norm(self.misfit(image)) if residual == NONE else residual
+        program.residual = self.norm(misfit) if residual == NONE else residual
+        start = 0
+        for part in [kept(image, misfit) for kept in self._kept]:
+            self.write(Op.KEEP, src=part, count=start)
+            start += program.buffers[part]
         program.metadata = dict(metadata or {})
         if not isinstance(self.matrix, np.ndarray):
             program.metadata["operator"] = describe(self.matrix, self.constant)

@@ -34,9 +34,14 @@ def interpret(
     device: torch.device | str = "cpu",
     loop_limit: int = sys.maxsize,
     history: bool = False,
+    state: dict[str, Tensor] | None = None,
 ) -> Outcome:
-    """Decodes `readings`, (B, m), with no loop running more than `loop_limit` times."""
-    return Interpreter(program, dtype, device)(readings, loop_limit=loop_limit, history=history)
+    """Decodes `readings`, (B, m), with no loop running more than `loop_limit` times.
+
+    For warm starts, pass the same `state`, empty at first, to one call after another.
+    """
+    interpreter = Interpreter(program, dtype, device)
+    return interpreter(readings, loop_limit=loop_limit, history=history, state=state)
 
 
 class Interpreter:
@@ -61,7 +66,12 @@ class Interpreter:
         }
 
     def __call__(
-        self, readings: Any, *, loop_limit: int = sys.maxsize, history: bool = False
+        self,
+        readings: Any,
+        *,
+        loop_limit: int = sys.maxsize,
+        history: bool = False,
+        state: dict[str, Tensor] | None = None,
     ) -> Outcome:
         program = self.program
         y = torch.as_tensor(readings, dtype=self.dtype, device=self.device)
@@ -72,11 +82,19 @@ class Interpreter:
         statuses = torch.where(valid, int(Status.OK), int(Status.INVALID_INPUT))
         buffers = {program.readings: torch.where(valid[:, None], y, 0)}
         snapshots = [y.new_zeros(y.shape[0], 0)]
+        kept = {NONE: snapshots[0]}
         for index in _order(program.instructions, 0, len(program.instructions), loop_limit):
             instruction = program.instructions[index]
             if instruction.op == Op.FLAG:
                 within = buffers[instruction.src] <= buffers[instruction.aux[0]]
                 statuses = _flag(statuses, ~within[:, 0], instruction.count)
+            elif instruction.op == Op.KEEP:
+                kept[instruction.count] = buffers[instruction.src]
+            elif instruction.op == Op.RECALL:
+                if state:
+                    cold = buffers[instruction.dst]
+                    warm = state["values"].narrow(1, instruction.count, cold.shape[1])
+                    buffers[instruction.dst] = torch.where(state["ok"][:, None], warm, cold)
             elif instruction.op != Op.SNAPSHOT:
                 buffers[instruction.dst] = self._execute(instruction, buffers)
             elif history:
@@ -93,10 +111,13 @@ class Interpreter:
             )
         )
         finite = images.isfinite().all(1) & residuals[:, 0].isfinite()
+        statuses = _flag(statuses, ~finite, Status.DIVERGED).int()
+        if state is not None:
+            state.update(ok=statuses == int(Status.OK), values=torch.cat([*kept.values()], 1))
         return Outcome(
             images.unflatten(1, program.shape),
             residuals[:, 0],
-            _flag(statuses, ~finite, Status.DIVERGED).int(),
+            statuses,
             trail.unflatten(1, (len(snapshots) - 1, *program.shape)) if history else None,
         )
 
@@ -107,6 +128,9 @@ class Interpreter:
             src = like.new_zeros(like.shape[0], self.program.buffers[instruction.dst])
         else:
             src = buffers[instruction.src]
+        if instruction.op == Op.REMAINDERS:
+            src[:, -1] = self.dtype == torch.float64  # The readings are held whole.
+            return src
         if instruction.op == Op.ADAM:
             return _adam(instruction, buffers)
         if instruction.op == Op.SELECT:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_FLOAT32 = np.dtype(np.float32)
+from pycsgan.runtime.engine import READING_TYPES
 
 
 def is_tensor(value: Any) -> bool:
@@ -39,9 +39,13 @@ def as_real_array(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def as_float32(value: Any, name: str) -> np.ndarray:
-    """`value` as the engine reads it. Numbers beyond float32 become infinite, for it to flag."""
-    if type(value) is np.ndarray and value.dtype == _FLOAT32 and value.flags.carray:
-        return value
+def as_readings(value: Any, name: str) -> np.ndarray:
+    """`value` as the engine reads it: in its own type where it can be, to round no count."""
+    array = as_real_array(value, name)
+    code = array.dtype.char
+    if code not in READING_TYPES:
+        code = "f" if array.itemsize < 4 else "d"
+    if array.dtype == code and array.flags.c_contiguous and array.flags.aligned:
+        return array
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.require(as_real_array(value, name), _FLOAT32, ("C", "A", "E"))
+        return np.require(array, code, ("C", "A", "E"))

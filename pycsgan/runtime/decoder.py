@@ -3,20 +3,22 @@
 import functools
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pycsgan.runtime.arrays import as_float32, as_real_array, is_tensor
+from pycsgan.runtime.arrays import as_readings, as_real_array, is_tensor
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.engine import Engine, Placement
 from pycsgan.runtime.fileformat import deserialize, read_metadata, serialize
-from pycsgan.runtime.program import NONE, Program, Status
+from pycsgan.runtime.program import NONE, Program
 from pycsgan.runtime.result import Result, warn_of_bad_frames
 from pycsgan.runtime.sensor import as_images
 from pycsgan.runtime.shapes import frames_of_images, frames_of_readings
+from pycsgan.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from pycsgan.operators import Operator
@@ -59,6 +61,17 @@ class Decoder:
 
         On a GPU array there is no warning, since reading the statuses would stall the stream.
         """
+        if type(y) is np.ndarray and type(out) is np.ndarray:
+            # The binding checks arrays in less time than Python takes to read their flags.
+            context = self._engine.acquire()
+            try:
+                statuses = context.try_decode(y, out)
+            finally:
+                self._engine.release(context)
+            if statuses:
+                warn_of_bad_frames(np.frombuffer(statuses, np.int32))
+            if statuses is not None:
+                return out
         result, all_ok = self._decode(y, out, False, True)
         if not all_ok:
             warn_of_bad_frames(np.asarray(result.status))
@@ -80,14 +93,12 @@ class Decoder:
             if is_tensor(y):
                 return tensors.decode_tensor(self._engine, y, out, history, warn)
             return tensors.decode_dlpack(self._engine, y, out, history), True
-        readings = as_float32(y, "y")
+        readings = as_readings(y, "y")
         frames = self._frames(readings.shape)
         if out is None:
             out = np.empty(frames + self.shape, np.float32)
         else:
             _check_out(out, frames + self.shape)
-        if readings is not y and self._readout is not None:
-            return self._decode_counts(as_real_array(y, "y"), readings, out, history)
         residuals, statuses = np.empty(frames, np.float32), np.empty(frames, np.int32)
         iterates = None
         if history:
@@ -99,28 +110,30 @@ class Decoder:
             self._engine.release(context)
         return Result(out, residuals[()], statuses[()], iterates), all_ok
 
-    def _decode_counts(
-        self, given: np.ndarray, rounded: np.ndarray, out: np.ndarray, history: bool
-    ) -> tuple[Result, bool]:
-        """Decodes raw counts. Frames that rounding would hurt are calibrated here, in float64."""
-        assert self._readout is not None
-        if np.can_cast(given.dtype, np.float32):
-            return self._decode(rounded, out, history, False)
-        raw = given.reshape(-1, self.readings).astype(np.float64)
-        delicate = self._readout.cancels(raw)
-        if not delicate.any():
-            return self._decode(rounded, out, history, False)
-        frames = self._frames(given.shape)
-        y = self._readout.calibrate(raw).reshape(*frames, -1)
-        result = self._plain.decode(y, out=out, history=history)
-        saturated = self._readout.saturates(raw).reshape(frames)
-        result.status = np.where(saturated, np.int32(Status.SATURATED), result.status)[()]
-        if not delicate.all():
-            # The others take the usual way, so that no frame's bits depend on its neighbours.
-            usual, others = self.decode(rounded, history=history), ~delicate.reshape(frames)
-            for name in ("image", "residual", "status", "history")[: 3 + history]:
-                getattr(result, name)[others] = getattr(usual, name)[others]
-        return result, bool(np.all(result.ok))
+    def stream(
+        self,
+        chunks: Iterable[Any] | None = None,
+        *,
+        capacity: int | None = None,
+        overrun: str = "wait",
+        warm_start: bool = False,
+        batch: int = 1,
+        deadline: float | None = None,
+    ) -> Stream:
+        """Decode readings that arrive in chunks of any size. Iterate the result for the frames.
+
+        Args:
+            chunks: Arrays of readings, which a new thread takes one by one and pushes. Without
+                them, call `push` and `finish` yourself.
+            capacity: How many frames may be pushed and not yet popped. The default is 256, or
+                fewer if they are large.
+            overrun: What a full stream does: "wait" holds the producer back, and "drop" drops the
+                oldest frame and counts it.
+            warm_start: Start each frame from the previous one, until `reset`.
+            batch: The most waiting frames to decode in one go, on the decoder's threads.
+            deadline: Seconds of latency beyond which a frame counts as late.
+        """
+        return Stream(self._engine, chunks, capacity, overrun, warm_start, batch, deadline)
 
     def _frames(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         try:

@@ -7,6 +7,7 @@ import re
 import sys
 import weakref
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 try:
@@ -19,6 +20,9 @@ except ModuleNotFoundError as error:
 
 DEVICES = ("cpu", "cuda")
 PRECISIONS = ("fp32", "fp16")
+READING_TYPES = _native.TYPE_CODES
+INSTALLED_FOLDER = Path(_native.__file__).parent
+"""What the build installed. In an editable install it is apart from the Python source."""
 
 _engines: "weakref.WeakValueDictionary[str, Engine]" = weakref.WeakValueDictionary()
 _serials = itertools.count()

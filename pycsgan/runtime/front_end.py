@@ -35,6 +35,7 @@ Replay = Callable[[Program, np.ndarray], np.ndarray]
 # From about the first size, float32 no longer holds every integer. The second is how many times
 # its differences a frame's counts may be before that rounding comes within 60 dB of them.
 _EXACT_COUNTS, _MOST_CANCELLATION = 2.0**23, 2.0**14
+_NO_LIMIT = 1e38  # Counts that did not come as float32 were never rounded.
 # The test frame's tolerance is this margin times what that much relative noise does to its image.
 _TEST_NOISE, _TEST_MARGIN, _MOST_TOLERANCE = 1e-5, 10, 0.99
 _EPILOGUE = frozenset(field.name for field in fields(Epilogue))
@@ -171,24 +172,39 @@ def _calibrate(writer: _Writer, readout: Readout, raw: int) -> int:
     for limit, sign in zip(detector.limits, (-1, 1), strict=True):
         if math.isfinite(limit):
             _flag_saturation(writer, raw, limit, sign)
-    # In two parts, since float32 may not hold the dark level to the last count.
-    counts, coarse = raw, np.float32(detector.dark)
-    for part in (coarse, detector.dark - coarse.astype(np.float64)):
-        if part.any():
-            counts = writer.map(counts, bias=-part)
-    y: int = readout.differences.lower(writer.compute, counts, scale=readout.scale)
-    subtracts = detector.scheme != "direct" or counts != raw
-    if subtracts and max(map(abs, detector.limits)) > _EXACT_COUNTS:
-        power = writer.compute(Op.SUM_SQUARES, 1, raw, scale=1 / size)
-        kept = writer.map(y, scale=_MOST_CANCELLATION / readout.scale / readout.rows**0.5)
-        limit = writer.compute(Op.SUM_SQUARES, 1, kept, bias=_EXACT_COUNTS**2)
-        writer.flag(Status.IMPRECISE, power, limit)
+    exact = detector.scheme != "direct" or np.any(detector.dark)
+    large = max(map(abs, detector.limits)) > _EXACT_COUNTS
+    if exact:
+        remainders = writer.compute(Op.REMAINDERS, size + 1)
+        counts, rest = _above_dark(writer, raw, remainders, np.asarray(detector.dark))
+        # Counts that are close subtract exactly, and only then is the rest added.
+        close = readout.differences.lower(writer.compute, counts)
+        kept = readout.differences.lower(writer.compute, rest, addend=close)
+        y = writer.map(kept, scale=readout.scale)
+        if large:
+            floor = writer.compute(
+                Op.GATHER, 1, remainders, table=[size], scale=_NO_LIMIT, bias=_EXACT_COUNTS**2
+            )
+            _flag_cancellation(writer, raw, kept, floor)
+    else:
+        counts = raw
+        y = readout.differences.lower(writer.compute, raw, scale=readout.scale)
     if readout.drift is not None:
+        counts = writer.map(counts, addend=rest) if exact else counts
         light = readout.drift.lower(writer.compute, counts, scale=readout.scale)
         rms = writer.compute(Op.SUM_SQUARES, 1, light, scale=1 / size, activation=Activation.SQRT)
         dimmest = writer.spread(rms, size, scale=DIMMEST_SHARE, bias=TINY)
-        steady = writer.divide(counts, writer.larger(light, dimmest))
-        y = readout.differences.lower(writer.compute, steady, scale=readout.scale)
+        light = writer.larger(light, dimmest)
+        if readout.bracketed:
+            # Each count has a divisor of its own, so here float32 rounds before it subtracts.
+            steady = writer.divide(counts, light)
+            y = readout.differences.lower(writer.compute, steady, scale=readout.scale)
+            if large and detector.scheme != "direct":
+                least = writer.divide(writer.compute(Op.MAP, 1, bias=_EXACT_COUNTS), rms)
+                _flag_cancellation(writer, steady, y, writer.compute(Op.SUM_SQUARES, 1, least))
+        else:
+            pairs = writer.compute(Op.GATHER, readout.rows, light, table=np.arange(0, size, 2))
+            y = writer.divide(y, pairs)
     if (meter := readout.meter) is not None:
         norm = writer.compute(Op.SUM_SQUARES, 1, y, activation=Activation.SQRT)
         term = writer.map(norm, scale=meter.slope)
@@ -198,6 +214,30 @@ def _calibrate(writer: _Writer, readout: Readout, raw: int) -> int:
         level = writer.larger(estimate, writer.map(norm, scale=meter.floor, bias=TINY))
         y = writer.divide(y, writer.spread(level, readout.rows))
     return y
+
+
+def _above_dark(writer: _Writer, raw: int, remainders: int, dark: np.ndarray) -> tuple[int, int]:
+    """Two buffers, the second far smaller, whose sum is `counts - dark` to about 48 bits."""
+    size = writer.program.buffers[raw]
+    if not dark.any():
+        return raw, writer.compute(Op.GATHER, size, remainders, table=np.arange(size))
+    coarse = dark.astype(np.float32)
+    fine = dark - coarse.astype(np.float64)
+    rest = writer.compute(Op.GATHER, size, remainders, table=np.arange(size), bias=-fine)
+    # Knuth's two-sum finds what rounding took from this subtraction, on the side of each term.
+    counts = writer.map(raw, bias=-coarse)
+    dark_share = writer.map(raw, scale=-1, addend=counts)
+    raw_share = writer.map(dark_share, scale=-1, addend=counts)
+    rest = writer.map(raw_share, scale=-1, addend=raw, residual=rest)
+    return counts, writer.map(dark_share, scale=-1, bias=-coarse, residual=rest)
+
+
+def _flag_cancellation(writer: _Writer, values: int, differences: int, floor: int) -> None:
+    """Flags a frame whose `values` have a mean square above `floor` and swamp their differences."""
+    sizes = writer.program.buffers
+    power = writer.compute(Op.SUM_SQUARES, 1, values, scale=1 / sizes[values])
+    allowed = writer.map(differences, scale=_MOST_CANCELLATION / sizes[differences] ** 0.5)
+    writer.flag(Status.IMPRECISE, power, writer.compute(Op.SUM_SQUARES, 1, allowed, addend=floor))
 
 
 def _flag_saturation(writer: _Writer, raw: int, limit: float, sign: int) -> None:

@@ -7,7 +7,10 @@ spatial instructions read and write it as (height, width, channels), so reshapin
 *constant* is a float32 or int32 array that all frames share. Both are named by position.
 
 Every instruction writes the whole of `dst`, and a buffer is written before it is read. `dst` may
-also be an input only in the element-wise instructions `MAP`, `ADAM` and `SELECT`.
+also be an input only in the element-wise instructions `MAP`, `ADAM`, `SELECT` and `RECALL`.
+
+A frame is *warm* if the caller gives it the state that an earlier frame left, and that frame was
+OK. Otherwise it is cold, and its result depends on its readings alone.
 """
 
 from dataclasses import dataclass, field
@@ -85,6 +88,21 @@ class Op(IntEnum):
     """A dense layer over the positions of each channel, then the `Epilogue`.
 
     `weight` is (dst positions, src positions, channels); only the shapes of the geometry count.
+    """
+    RECALL = 15
+    """In a warm frame, `dst` = the earlier frame's state from `count` on; else it keeps its value.
+
+    The parts that a program recalls lie end to end from 0, in the order of their instructions.
+    """
+    KEEP = 16
+    """Stores `src` in this frame's state from `count` on, if the caller asked for the state.
+
+    The parts that it keeps do too, and have the same total size.
+    """
+    REMAINDERS = 17
+    """What rounding to float32 took from each reading, and then a 1; all 0 if they came as float32.
+
+    `dst` is one longer than the readings.
     """
 
 

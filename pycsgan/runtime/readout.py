@@ -12,15 +12,13 @@ import numpy as np
 from pycsgan.operators.magnitudes import magnitudes
 from pycsgan.operators.maps import Banded, LinearMap, Matrix, Sum, as_map, chain
 from pycsgan.operators.storage import Sensor
-from pycsgan.runtime.detector import MAX_READING, Detector
+from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.light import TINY, LightMeter
 from pycsgan.runtime.sensor import as_images, check_formable
 from pycsgan.runtime.shapes import frames_of_images
 
 DIMMEST_SHARE = 0.1
 """Drift is not followed below this share of a frame's light, where noise would be divided by."""
-# Float32 is trusted with counts up to this many times their differences, which keeps 14 bits.
-_MOST_CANCELLATION = 2.0**10
 _PATTERNS_AT_ONCE = 256
 
 
@@ -60,7 +58,7 @@ class Readout:
     @property
     def size(self) -> int:
         """The number of readings in a raw frame."""
-        return self._leading + self.rows * (1 + self._paired) + self._bracketed
+        return self._leading + self.rows * (1 + self._paired) + self.bracketed
 
     @property
     def layout(self) -> str:
@@ -70,7 +68,7 @@ class Readout:
             "runs": f"{self.rows} positive readings and then {self.rows} negative ones",
         }.get(self.detector.scheme, f"one reading for each of the {self.rows} rows of A")
         parts = ["an all-on reading"] * self._leading + [middle]
-        return ", then ".join(parts + ["another all-on reading"] * self._bracketed)
+        return ", then ".join(parts + ["another all-on reading"] * self.bracketed)
 
     @property
     def scale(self) -> float:
@@ -93,7 +91,7 @@ class Readout:
     def drift(self) -> Banded | None:
         """From counts above the dark level to the light during each one, up to a factor."""
         time = np.arange(self.size)
-        if self._bracketed:
+        if self.bracketed:
             return self._taps([0 * time, self.size - 1], [time[::-1] / time[-1], time / time[-1]])
         return self._taps([time, time ^ 1], [1, 1]) if self.detector.light == "drifting" else None
 
@@ -107,17 +105,6 @@ class Readout:
                 counts = counts / np.maximum(light, dimmest)
             y: np.ndarray = self.scale * self.differences.apply(counts)
             return y if self.meter is None else y / self.meter(y)
-
-    def cancels(self, raw: np.ndarray) -> np.ndarray:
-        """Which valid frames have differences so small that rounding to float32 would hurt."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            kept = np.square(self.differences.apply(raw - self.detector.dark)).mean(1)
-            swamped = np.square(raw).mean(1) > _MOST_CANCELLATION**2 * kept
-        return swamped & (np.abs(raw) <= MAX_READING).all(1)
-
-    def saturates(self, raw: np.ndarray) -> np.ndarray:
-        low, high = self.detector.limits
-        return np.asarray(((raw <= low) | (raw >= high)).any(1))
 
     def shown(self, signed: LinearMap, absolute: LinearMap, all_on: LinearMap) -> LinearMap:
         """The patterns as a map, given those of A, of |A| and of the one all-on pattern."""
@@ -182,14 +169,14 @@ class Readout:
         return self.detector.scheme in ("interleaved", "runs")
 
     @property
-    def _bracketed(self) -> bool:
+    def bracketed(self) -> bool:
         """Whether drift is read from all-on patterns at both ends, since no pair's sum shows it."""
         own_reference = self.detector.scheme == "interleaved" and self.uniform
         return self.detector.light == "drifting" and not own_reference
 
     @property
     def _leading(self) -> bool:
-        return self._bracketed or (self.detector.scheme == "shifted" and self.all_on_row is None)
+        return self.bracketed or (self.detector.scheme == "shifted" and self.all_on_row is None)
 
     @property
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ _CAUSES = {
     Status.UNUSUAL: "unlike the training data (check the matrix, the units and the order)",
     Status.OVERFLOW: "that overflowed half precision (use precision='fp32')",
     Status.SATURATED: "with saturated readings (lower the light or the gain)",
-    Status.IMPRECISE: "with counts too large for float32 (pass them as a NumPy array of integers)",
+    Status.IMPRECISE: "with counts too large for float32 (pass them as integers)",
 }
 
 

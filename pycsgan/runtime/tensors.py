@@ -7,17 +7,20 @@ here because a decoder calls it whenever torch is tracing.
 import sys
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.dlpack import from_dlpack
 
 from pycsgan.runtime.capture import context_for_capture
-from pycsgan.runtime.engine import Engine, find_engine
+from pycsgan.runtime.engine import READING_TYPES, Engine, find_engine
 from pycsgan.runtime.result import Result, warn_of_bad_frames
 from pycsgan.runtime.shapes import frames_of_readings
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
+
+_READING_TYPES = {getattr(torch, np.dtype(code).name): k for k, code in enumerate(READING_TYPES)}
 
 LIBRARY = torch.library.Library("pycsgan", "DEF")
 LIBRARY.define(
@@ -124,7 +127,9 @@ def _check_out(out: Tensor, shape: tuple[int, ...], device: torch.device) -> Non
 
 def _run(engine: Engine, y: Tensor, result: Result) -> bool:
     """Fills `result`. False if a frame is known to be bad, which on a GPU none yet is."""
-    y = y.float().resolve_neg().contiguous()
+    if y.dtype not in _READING_TYPES:
+        y = y.float() if y.element_size() < 4 else y.double()
+    y = y.resolve_neg().contiguous()
     outputs = (result.image, result.residual, result.status, result.history)
     stream = current_stream(y)
     captured = context_for_capture(engine, stream)
@@ -134,7 +139,8 @@ def _run(engine: Engine, y: Tensor, result: Result) -> bool:
             arrays: list[Any] = [None if each is None else each.numpy() for each in outputs]
             return context.decode(y.detach().numpy(), arrays[0], arrays[1], arrays[2], arrays[3])
         image, residual, status, past = (0 if each is None else each.data_ptr() for each in outputs)
-        context.enqueue(result.status.numel(), y.data_ptr(), image, residual, status, past, stream)
+        frames, kind = result.status.numel(), _READING_TYPES[y.dtype]
+        context.enqueue(frames, y.data_ptr(), kind, image, residual, status, past, stream)
         return True
     finally:
         if not captured:

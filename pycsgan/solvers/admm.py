@@ -61,8 +61,11 @@ def build_admm(
     def difference(first: int, second: int) -> int:
         return builder.compute(Op.MAP, pixels, second, scale=-1, addend=first)
 
-    z = builder.write(Op.MAP, builder.buffer(pixels), start)
-    u = builder.write(Op.MAP, builder.buffer(pixels))
+    # A warm frame keeps u, and starts from the previous z plus A⁺ of the change in the readings.
+    z = builder.write(Op.MAP, builder.buffer(pixels))
+    builder.recall(z, lambda result, _: difference(result, start))
+    builder.write(Op.MAP, z, z, addend=start)
+    u = builder.recall(builder.write(Op.MAP, builder.buffer(pixels)))
     zero, stops = builder.compute(Op.MAP, 1), tolerance != 0
     # By how much the last pass's squared movement exceeded what the tolerance allows.
     excess = builder.write(Op.MAP, builder.buffer(1), bias=[1.0])
@@ -87,7 +90,8 @@ def build_admm(
                 builder.write(Op.MAP, variable, value)
         builder.write(Op.SNAPSHOT, src=z)
 
-    residual = builder.compute(Op.SUM_SQUARES, 1, builder.misfit(z))
+    misfit = builder.misfit(z)
+    residual = builder.compute(Op.SUM_SQUARES, 1, misfit)
     # With the wavelet prior the problem is convex, and ADMM converges for every rho.
     if isinstance(prior, NetworkPrior):
         power = _BLANK_MARGIN * prior.blank_power()
@@ -128,4 +132,4 @@ def build_admm(
         "projector": note,
     }
     norm = builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)
-    return builder.finish(z, norm, metadata)
+    return builder.finish(z, norm, metadata, misfit=misfit)

@@ -107,4 +107,4 @@ def finish_checked(
         builder.write(Op.FLAG, src=residual, aux=[most], count=Status.DIVERGED)
     builder.write(Op.FLAG, src=residual, aux=[limit], count=Status.DIVERGED)
     norm = builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)
-    return builder.finish(image, norm, metadata)
+    return builder.finish(image, norm, metadata, misfit=misfit)

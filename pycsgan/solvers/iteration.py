@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
+import numpy as np
 from torch import nn
 
 from pycsgan.lowering.builder import ProgramBuilder
@@ -42,9 +43,9 @@ def iterate(
 ) -> tuple[int, int]:
     """Runs `x = project(x + step * A^T (y - A x))` for each of `projections`.
 
-    `start` is "zero", or "adjoint" for x0 = A^T y. Gives the buffers of the last iterate, whose
-    snapshot is left to the caller, and of y - A x for the projected iterate before it, if there is
-    one. Equal projections in a row become a loop.
+    `start` is "zero", or "adjoint" for x0 = A^T y; a warm frame starts from the previous result.
+    Gives the buffers of the last iterate, whose snapshot is left to the caller, and of y - A x for
+    the projected iterate before it, if there is one. Equal projections in a row become a loop.
     """
     A, y = as_map(builder.matrix), builder.readings
     pixels = A.shape[1]
@@ -55,10 +56,11 @@ def iterate(
         return x
 
     if start == "zero":
-        recorded(builder.compute(Op.MAP, pixels))
-        builder.apply(A.T, y, w.buffer, scale=step)
+        x, misfit = builder.warm_start(np.zeros(pixels))
+        builder.apply(A.T, misfit, w.buffer, scale=step, addend=recorded(x))
     else:
-        builder.data_step(w.buffer, recorded(builder.apply(A.T, y)), A, A.T, y, step)
+        x = builder.recall(builder.apply(A.T, y, builder.buffer(pixels)), lambda result, _: result)
+        builder.data_step(w.buffer, recorded(x), A, A.T, y, step)
 
     # The loop runs from projection to data step, so that neither end does a step for nothing.
     for project, run in groupby(projections[:-2]):

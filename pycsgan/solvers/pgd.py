@@ -61,6 +61,7 @@ def build_pgd(
     network = lower_to_images(builder, generator, z0.shape, "generator")
     flag_unusual_readings(builder, network)
     z = graph.leaf(z0.size, builder.write(Op.MAP, builder.buffer(z0.size), bias=z0))
+    builder.recall(z.buffer)
     projections = [_latent_projection(builder, network, z, descent)] * iterations
     image, earlier = iterate(builder, projections, step, start)
     blanks, unstable = [blank_image(network, z0)], is_unstable(step, matrix, network)
@@ -120,17 +121,22 @@ def build_latent_descent(
     loss = graph.add(graph.sum_squares(graph.subtract(y, prediction)), penalty)
 
     # Loops have no counter to index by, so the starts wait in a queue that turns once a restart.
-    queue = builder.write(Op.MAP, builder.buffer(starts.size), bias=starts)
+    # In a warm frame the first of them is the previous frame's best latent.
+    best_z = builder.recall(builder.write(Op.MAP, builder.buffer(size), bias=starts[0]))
+    places = np.arange(starts.size)
+    head = {"table": np.where(places < size, places, -1), "bias": starts.ravel() * (places >= size)}
+    queue = builder.write(Op.GATHER, builder.buffer(starts.size), best_z, **head)
     best = builder.write(Op.MAP, builder.buffer(image.size))
     least = builder.write(Op.MAP, builder.buffer(1), bias=[_NO_LOSS_YET])
     with builder.repeat(len(starts)):
         builder.write(Op.GATHER, z.buffer, queue, table=np.arange(size))
-        turn = np.roll(np.arange(starts.size), -size)
+        turn = np.roll(places, -size)
         builder.write(Op.MAP, queue, builder.compute(Op.GATHER, starts.size, queue, table=turn))
         descent.write(builder, z, descent.gradient(prediction, y, z), snapshot=image)
         found, score = (node.buffer for node in emit(builder, image, loss))
         builder.write(Op.SNAPSHOT, src=found)
         builder.write(Op.SELECT, best, found, aux=(score, least))
+        builder.write(Op.SELECT, best_z, z.buffer, aux=(score, least))
         builder.write(Op.SELECT, least, score, aux=(score, least))
     # A loss that is NaN or infinite is never kept, so `best` is still empty if they all were.
     ceiling = builder.compute(Op.MAP, 1, bias=[_NO_LOSS_YET / 2])

@@ -23,10 +23,10 @@ __device__ __forceinline__ FrameState& state_of(float* frame, const FrameLayout&
 __device__ __forceinline__ void block_begin_frame(float* frame, const FrameLayout& layout,
                                                   const Batch& batch, size_t index,
                                                   float* scratch) {
-  const float* readings = batch.readings + index * layout.reading_count;
   float invalid = 0;
+#pragma unroll 1
   for (uint32_t i = threadIdx.x; i < layout.reading_count; i += blockDim.x) {
-    const float reading = readings[i];
+    const float reading = batch.readings.rounded(index * layout.reading_count + i);
     if (!(fabsf(reading) <= kMaxReading)) invalid = 1;
     frame[layout.readings + i] = reading;
   }
@@ -60,6 +60,7 @@ __device__ __forceinline__ void block_end_frame(float* frame, const FrameLayout&
   }
   if (batch.residuals) batch.residuals[index] = residual;
   if (batch.statuses) batch.statuses[index] = status;
+  if (batch.next_state) batch.next_state[index * layout.state_size] = status == CSGAN_FRAME_OK;
 }
 
 __device__ __forceinline__ float resample(const Elementwise& op, const float* src, uint32_t i) {
@@ -150,6 +151,28 @@ __device__ __forceinline__ void team_elementwise(const Team& team, const Step& s
   }
 }
 
+// kRecall, kKeep and kRemainders, which read or write the caller's arrays.
+__device__ __forceinline__ void block_exchange(float* frame, const Step& step,
+                                               const FrameLayout& layout, const Batch& batch,
+                                               size_t index) {
+  const size_t state = index * layout.state_size, part = state + 1 + step.elementwise.count;
+  if (step.kind == Kind::kKeep && !batch.next_state) return;
+  if (step.kind == Kind::kRecall && !(batch.previous_state && batch.previous_state[state] == 1)) {
+    return;
+  }
+#pragma unroll 1
+  for (uint32_t i = threadIdx.x; i < step.size; i += blockDim.x) {
+    if (step.kind == Kind::kKeep) {
+      batch.next_state[part + i] = frame[step.src + i];
+    } else if (step.kind == Kind::kRecall) {
+      frame[step.output.dst + i] = batch.previous_state[part + i];
+    } else {
+      frame[step.output.dst + i] =
+          batch.readings.remainder(index * layout.reading_count, layout.reading_count, i);
+    }
+  }
+}
+
 // Any step but a product. For one that is_block_step, the team must be a single block.
 __device__ __forceinline__ void team_run_step(const Team& team, const Step& step,
                                               const FrameLayout& layout, const Batch& batch,
@@ -165,8 +188,10 @@ __device__ __forceinline__ void team_run_step(const Team& team, const Step& step
   } else if (step.kind == Kind::kFlag) {
     if (threadIdx.x == 0 && state.status == CSGAN_FRAME_OK &&
         !(frame[step.src] <= frame[step.elementwise.aux[0]])) {
-      state.status = step.elementwise.status;
+      state.status = step.elementwise.count;
     }
+  } else if (step.kind > Kind::kSnapshot) {
+    block_exchange(frame, step, layout, batch, index);
   } else if (step.kind != Kind::kSnapshot) {
     team_elementwise(team, step);
   } else if (batch.history) {

@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
     const Team crew = alone ? Team{frame, 0, 1, 1} : team;
     if (step.kind == Kind::kProduct) {
       team_product(team, step, phases, scratch);
-    } else if (step.kind != Kind::kSnapshot || team.rank == 0) {
+    } else if (team.rank == 0 || (step.kind != Kind::kSnapshot && step.kind != Kind::kKeep)) {
       team_run_step(crew, step, layout, batch, index, scratch);
     }
     sync_team(crew);
