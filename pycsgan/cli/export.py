@@ -1,9 +1,12 @@
-"""`pycsgan export`: a decoder's parts, for other programs and devices."""
+"""`pycsgan export`: a decoder's patterns for the mirror device, or its ONNX graph."""
 
 from argparse import Namespace
 from typing import Any
 
 from pycsgan.cli import console, options
+from pycsgan.runtime.decoder import Decoder
+
+_NOTICEABLE = 1e-3
 
 
 def add_parser(subparsers: Any) -> None:
@@ -11,10 +14,11 @@ def add_parser(subparsers: Any) -> None:
         subparsers,
         "export",
         run,
-        "Write a decoder's patterns for the mirror device. There is one for each reading, in the "
-        "order to show them.",
+        "Write a decoder's patterns for the mirror device, or the decoder as ONNX. There is a "
+        "pattern for each reading, in the order to show them.",
         "camera.csgan -o patterns/ --format bmp --magnify 24",
         "camera.csgan -o patterns.mat",
+        "camera.csgan -o camera.onnx",
     )
     options.add_decoder(parser)
     parser.add_argument(
@@ -22,7 +26,8 @@ def add_parser(subparsers: Any) -> None:
         "--output",
         required=True,
         metavar="OUT",
-        help=f"a new folder of pictures; a .tif stack; a .png sheet; or {options.ARRAYS}",
+        help=f"for patterns, a new folder of pictures, a .tif stack, a .png sheet, or "
+        f"{options.ARRAYS}; for the decoder, .onnx",
     )
     parser.add_argument(
         "--magnify", type=int, metavar="N", help="show each pixel on N by N mirrors (default: 1)"
@@ -32,10 +37,33 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from pycsgan.files import check_apart, export_patterns
+    from pycsgan.files import check_apart
 
     decoder = options.load_decoder(arguments)
     check_apart([arguments.output], [options.decoder_file(arguments)])
+    write = _write_graph if arguments.output.lower().endswith(".onnx") else _write_patterns
+    write(decoder, arguments)
+
+
+def _write_graph(decoder: Decoder, arguments: Namespace) -> None:
+    from pycsgan.onnx.export import export_onnx
+
+    if options.given(arguments, "magnify", "format"):
+        raise ValueError(f"--magnify and --format are for patterns, and {arguments.output} is ONNX")
+    difference = export_onnx(decoder, arguments.output)
+    lines = [
+        f"Wrote {arguments.output}: readings (batch, {decoder.readings}) to image, residual and "
+        "status",
+        f"On test frames, ONNX Runtime's images differ from the engine's by {difference:.1e}.",
+    ]
+    if difference > _NOTICEABLE:
+        lines.append("This solver amplifies rounding, in the engine too.")
+    console.show(arguments, {"output": arguments.output, "difference": difference}, lines)
+
+
+def _write_patterns(decoder: Decoder, arguments: Namespace) -> None:
+    from pycsgan.files import export_patterns
+
     levels = export_patterns(
         decoder,
         arguments.output,
