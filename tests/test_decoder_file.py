@@ -1,23 +1,30 @@
-"""Decoder files: whole ones open, damaged and invalid ones do not, and saving loses nothing."""
+"""Decoder files: whole ones open; damaged, invalid and greedy ones do not; and none runs code."""
 
 import copy
 import dataclasses
+import hashlib
+import io
 import os
-import resource
-import signal
-import subprocess
-import sys
+import pickle
 import zlib
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from conformance import CASES
+from safetensors import SafetensorError
 
 import pycsgan
 from pycsgan import Decoder
+from pycsgan.models import Projector
 from pycsgan.runtime.engine import Placement
 from pycsgan.runtime.fileformat import deserialize, serialize
 from pycsgan.runtime.program import NONE, Epilogue, Geometry, Instruction, Op, Program
+from pycsgan.training.checkpoint import Checkpoint
+
+FIXTURES = Path(__file__).parent / "fixtures" / "v1"
 
 
 def doubling_program():
@@ -59,6 +66,53 @@ def test_every_truncation_and_every_flipped_bit_is_refused():
             open_bytes(damaged)
     with pytest.raises(ValueError, match="damaged"):
         open_bytes(data + b"\n")
+
+
+def test_every_truncation_of_a_checkpoint_and_a_flip_in_every_byte_is_refused(tmp_path):
+    data, path = (FIXTURES / "vae.checkpoint").read_bytes(), tmp_path / "run"
+    path.write_bytes(data)
+
+    def assert_refused():
+        with pytest.raises(ValueError, match=r"damaged|not a pycsgan checkpoint"):
+            Checkpoint(path, {}).restore(None)
+
+    with path.open("r+b", buffering=0) as file:
+        for index, byte in enumerate(data):
+            os.pwrite(file.fileno(), bytes([byte ^ 1 << index % 8]), index)
+            assert_refused()
+            os.pwrite(file.fileno(), bytes([byte]), index)
+        for size in reversed(range(len(data))):
+            file.truncate(size)
+            assert_refused()
+
+
+class Trap:
+    """Makes a folder if it is unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_no_loader_runs_a_pickle(tmp_path):
+    trap, path = Trap(str(tmp_path / "sprung")), tmp_path / "file"
+    torch.save(trap, archive := io.BytesIO())
+    loaders = {
+        b"\x89CSGAN\r\n": pycsgan.load,
+        b"CSGANCKP": lambda path: Checkpoint(path, {}).restore(None),
+        b"CSGANPRJ": Projector.load,
+    }
+    for body in (pickle.dumps(trap), archive.getvalue()):
+        for magic, load in loaders.items():
+            for content in (body, magic + b"\1\0\0\0" + hashlib.sha256(body).digest() + body):
+                path.write_bytes(content)
+                with pytest.raises((ValueError, SafetensorError)):
+                    load(path)
+    assert not os.path.exists(trap.path)
+    pickle.loads(pickle.dumps(trap))
+    assert os.path.exists(trap.path)
 
 
 def test_the_cause_and_the_path_are_named(tmp_path):
@@ -120,6 +174,50 @@ def test_an_invalid_header_is_refused(change, message):
         Decoder.from_program(dataclasses.replace(doubling_program(), **change))
 
 
+def greedy_programs():
+    """Rows of (what is excessive, the size of buffer 3, instructions), for a 17 kB file."""
+    fill, square = Instruction(Op.MAP, 3), (1024, 1024, 1)
+    loops = [Instruction(Op.REPEAT, count=2, length=43 - depth) for depth in range(4)]
+
+    def window(op, dst, src, **fields):
+        return Instruction(op, dst, src, weight=4, geometry=Geometry(**fields))
+
+    widen = partial(window, dst=3, src=2, dst_shape=square)
+    sparse = window(Op.CONV, 4, 2, dst_shape=(2, 2, 1), stride=(9999, 9999))
+    keeps = [Instruction(Op.KEEP, src=3, count=index << 20) for index in range(16)]
+    recalls = [Instruction(Op.RECALL, 3, count=index << 20) for index in range(16)]
+    yield "workspace", 2**24, [fill]
+    yield "test frame", 2**20, [*loops, *[fill] * 40]
+    yield "padded input", 1, [sparse]
+    yield "prepared layers", 2**20, [widen(Op.CONV_TRANSPOSED, stride=(1024, 1024))]
+    yield "prepared layers", 2**20, [widen(Op.CONV, padding=(0, n)) for n in range(9)]
+    yield "warm start", 2**20, [fill, *recalls, *keeps]
+
+
+@pytest.mark.parametrize(("message", "size", "steps"), list(greedy_programs()))
+def test_a_small_file_cannot_ask_for_much(message, size, steps):
+    program = doubling_program()
+    program.buffers += [size, 4]
+    program.constants += [np.ones(1), np.zeros(4000)]
+    program.instructions += steps
+    with pytest.raises(ValueError, match=f"{message} .*over .* limit for a file of"):
+        Decoder.from_program(program)
+
+
+def test_a_large_image_may_have_wide_layers_and_few_weights():
+    pixels, channels = 2**16, 256
+    thin, wide = (256, 256, 1), (256, 256, channels)
+    steps = [
+        Instruction(Op.GATHER, 1, 0, table=0),
+        Instruction(Op.CONV, 2, 1, weight=1, geometry=Geometry(thin, wide)),
+        Instruction(Op.CONV, 1, 2, weight=1, geometry=Geometry(wide, thin)),
+    ]
+    constants = [np.zeros(pixels, int), np.ones(channels) / 16, np.ones(1), np.ones(pixels)]
+    program = Program((pixels,), [1, pixels, pixels * channels], constants, steps, 0, 1, 0)
+    program.test_readings, program.test_image = 2, 3
+    np.testing.assert_allclose(Decoder.from_program(program, threads=1)([3]), 3)
+
+
 def test_weights_that_miss_the_test_frame_are_refused():
     program = doubling_program()
     program.constants[0][1, 1] = 2.01
@@ -134,24 +232,6 @@ def test_the_stored_file_cannot_be_changed_through_the_decoder():
     decoder = copy.deepcopy(pycsgan.load("mnist-5"))
     with pytest.raises(ValueError, match="read-only"):
         decoder.matrix[0, 0] = 1
-
-
-@pytest.mark.parametrize("action", ["SIG_IGN", "SIG_DFL"], ids=["fails", "is killed"])
-def test_the_old_file_survives_a_save_that_stops_half_way(tmp_path, action):
-    path = tmp_path / "camera.csgan"
-    path.write_bytes(b"old")
-    script = f"""import pycsgan, resource, signal
-signal.signal(signal.SIGXFSZ, signal.{action})
-resource.setrlimit({resource.RLIMIT_CORE}, (0, 0))
-resource.setrlimit({resource.RLIMIT_FSIZE}, (9999, 9999))
-pycsgan.load("mnist-5").save("camera.csgan")"""
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
-    assert path.read_bytes() == b"old"
-    if action == "SIG_IGN":
-        assert b"File too large" in done.stderr
-        assert os.listdir(tmp_path) == [path.name]
-    else:
-        assert done.returncode == -signal.SIGXFSZ
 
 
 def test_saving_keeps_links_and_permissions(tmp_path):

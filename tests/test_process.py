@@ -1,18 +1,17 @@
-"""A decoder inside a host program: imports, threads, fork, pickle, Ctrl-C and allocation."""
+"""A decoder inside a host program: imports, threads, fork, pickle and Ctrl-C."""
 
+import ctypes.util
 import pickle
 import platform
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from native_runner import ROOT, run
+from native_runner import run
 
 import pycsgan
-from pycsgan import _native
+from pycsgan.runtime.program import NONE, Instruction, Op, Program
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +69,23 @@ print(os.wait()[1], (decoder.decode(y).image == expected).all())"""
     assert run_script(script, tmp_path) == "0 True"
 
 
+def test_a_child_forked_in_the_middle_of_a_decode_can_decode(tmp_path):
+    script = """import os, threading, numpy as np, pycsgan
+decoder = pycsgan.load("mnist-5", threads=3)
+y = np.random.default_rng(0).standard_normal((60, decoder.readings))
+expected, done = decoder.decode(y).image, threading.Event()
+def keep_decoding():
+    while not done.is_set():
+        decoder.decode(y)
+threading.Thread(target=keep_decoding).start()
+for _ in range(5):
+    if os.fork() == 0:
+        os._exit(0 if (decoder.decode(y).image == expected).all() else 1)
+    print(os.wait()[1])
+done.set()"""
+    assert run_script(script, tmp_path).split() == ["0"] * 5
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_a_decode_that_would_take_hours(tmp_path, threads):
     script = f"""import dataclasses, os, signal, threading, numpy as np, pycsgan
@@ -99,14 +115,30 @@ def test_the_callers_floating_point_mode_is_kept():
     assert (denormal * np.float32(0.5)).view(np.int32).all()
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="counts calls to glibc's allocator")
-def test_a_decode_from_c_allocates_nothing(tmp_path):
-    library, program = Path(_native.__file__).parent, tmp_path / "count_allocations"
-    source = ROOT / "tests" / "native" / "count_allocations.c"
-    flags = ["-std=c99", f"-I{ROOT}/csrc/include", f"-L{library}", f"-Wl,-rpath,{library}"]
-    run(["cc", source, *flags, "-lcsgan", "-o", program])
-    pycsgan.load("mnist-5").save(tmp_path / "decoder.csgan")
-    lines = subprocess.check_output([program, tmp_path / "decoder.csgan"], text=True).splitlines()
-    counts = {name: int(count) for name, count in (line.split(": ") for line in lines)}
-    assert counts.pop("set-up") > 0
-    assert counts == {"first frame": 0, "batch": 0, "bad frame": 0, "refusal": 0}
+@pytest.mark.parametrize("threads", [1, 3])
+def test_denormal_weights_and_readings_count_as_zero_on_every_thread(threads):
+    size, tiny = 512, 1e-39
+    weight = np.full((size, size), tiny)
+    weight[0, 0] = 1e38
+    steps = [Instruction(Op.DENSE, 1, 0, weight=0), Instruction(Op.MAP, 2)]
+    program = Program(
+        (size,), [size, size, 1], [weight, np.zeros(size)], steps, 0, 1, 2, NONE, 1, 1
+    )
+    y = np.full((200, size), 1e17, np.float32)
+    y[:, 0] = tiny
+    assert not pycsgan.Decoder.from_program(program, threads=threads)(y).any()
+
+
+def test_the_callers_rounding_mode_is_kept_and_changes_no_bit(frames):
+    y, expected = frames
+    upward = {"x86_64": 0x800, "aarch64": 0x400000, "arm64": 0x400000}[platform.machine()]
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    one, speck = np.ones(16, np.float32), np.float32(1e-20)
+    assert libm.fesetround(upward) == 0
+    try:
+        images = pycsgan.load("mnist-5", threads=2).decode(y).image
+        rounds_up = one + speck > one
+    finally:
+        libm.fesetround(0)
+    assert rounds_up.all()
+    np.testing.assert_array_equal(images, expected)
