@@ -57,6 +57,7 @@ FORMS = {
     "uint16": lambda y: y.astype(np.uint16),
     "int32": lambda y: y.astype(np.int32),
     "big-endian": lambda y: y.astype(">f4"),
+    "stated little-endian": lambda y: y.astype(np.dtype("u2").newbyteorder("<")),
     "strided": lambda y: np.repeat(y, 2, axis=1)[:, ::2],
     "reversed": lambda y: y[::-1, ::-1].copy()[::-1, ::-1],
     "fortran": np.asfortranarray,
@@ -76,6 +77,9 @@ def test_any_form_of_the_readings_gives_the_same_bits(decoder, form):
     images = decoder(FORMS[form](Y))
     assert isinstance(images, torch.Tensor if "tensor" in form else np.ndarray)
     np.testing.assert_array_equal(images, decoder(Y))
+    out = 0 * images
+    assert decoder(FORMS[form](Y), out=out) is out
+    np.testing.assert_array_equal(out, images)
 
 
 @pytest.mark.parametrize("frames", [0, 1, 3, M])

@@ -72,12 +72,13 @@ class View {
   size_t bytes() const { return view_.len; }
   size_t length() const { return view_.len ? view_.len / view_.itemsize : 0; }
 
-  // The rest need kTyped. A swapped or unaligned array has a prefix on its letter, and gets -1.
+  // The rest need kTyped. An array that is big-endian, unaligned or of another type gives -1.
   int32_t type() const {
-    const char* format = view_.format;
-    const char* code =
-        format && format[0] && !format[1] ? std::strchr(kTypeCodes, *format) : nullptr;
-    return code ? int32_t(code - kTypeCodes) : -1;
+    if (!view_.format) return -1;
+    const char* letter = view_.format + std::strspn(view_.format, "@=<");
+    const char* code = std::strlen(letter) == 1 ? std::strchr(kTypeCodes, *letter) : nullptr;
+    if (!code || (view_.len && reinterpret_cast<uintptr_t>(view_.buf) % view_.itemsize)) return -1;
+    return int32_t(code - kTypeCodes);
   }
   size_t rank() const { return view_.ndim; }
   size_t side(size_t axis) const { return view_.shape[axis]; }

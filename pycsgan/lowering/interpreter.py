@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pycsgan.lowering.operations import activate, product, slope
@@ -88,6 +89,10 @@ class Interpreter:
             if instruction.op == Op.FLAG:
                 within = buffers[instruction.src] <= buffers[instruction.aux[0]]
                 statuses = _flag(statuses, ~within[:, 0], instruction.count)
+            elif instruction.op == Op.REMAINDERS:
+                # Float64 holds the readings whole, so only the last value can be other than 0.
+                whole = self.dtype == torch.float64 and not _is_float32(readings)
+                buffers[instruction.dst] = F.pad(torch.zeros_like(y), (0, 1), value=float(whole))
             elif instruction.op == Op.KEEP:
                 kept[instruction.count] = buffers[instruction.src]
             elif instruction.op == Op.RECALL:
@@ -128,9 +133,6 @@ class Interpreter:
             src = like.new_zeros(like.shape[0], self.program.buffers[instruction.dst])
         else:
             src = buffers[instruction.src]
-        if instruction.op == Op.REMAINDERS:
-            src[:, -1] = self.dtype == torch.float64  # The readings are held whole.
-            return src
         if instruction.op == Op.ADAM:
             return _adam(instruction, buffers)
         if instruction.op == Op.SELECT:
@@ -195,6 +197,10 @@ def _finished_buffers(program: Program) -> list[list[int]]:
         if loops[first[buffer]] == loops[last[buffer]]:
             finished[last[buffer]].append(buffer)
     return finished
+
+
+def _is_float32(readings: Any) -> bool:
+    return hasattr(readings, "dtype") and torch.as_tensor(readings).dtype == torch.float32
 
 
 def _flag(statuses: Tensor, failed: Tensor, status: int) -> Tensor:
