@@ -1,4 +1,4 @@
-"""What the tests of tensors and torch operators share, on the CPU and on GPUs."""
+"""Tiny decoders that several files of tests share, on the CPU and on GPUs."""
 
 import functools
 
@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from pycsgan import Decoder, npgd
+from pycsgan import Decoder, Detector, npgd
+from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.interpreter import interpret
+from pycsgan.runtime.program import Op
 
 READINGS, SHAPE = 6, (1, 4, 5)
 
@@ -24,6 +26,16 @@ def program(seed=0):
 
 def small_decoder(device="cpu", seed=0, **options):
     return Decoder.from_program(program(seed), device=device, threads=1, **options)
+
+
+@functools.cache
+def running_sum():
+    """Five pairs of counts to their differences, which a warm frame adds to the previous image."""
+    builder = ProgramBuilder(np.eye(5), (5,))
+    total = builder.recall(builder.write(Op.MAP, builder.buffer(5)))
+    builder.write(Op.MAP, total, total, addend=builder.readings)
+    plain = Decoder.from_program(builder.finish(total), threads=1)
+    return plain.with_detector(Detector("interleaved"))
 
 
 def randn(*shape, seed=0, **options):

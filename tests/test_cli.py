@@ -21,6 +21,7 @@ from pycsgan.cli import main
 DECODER = pycsgan.load("mnist-5", threads=1)
 DIGITS = np.load(resources.files("pycsgan") / "data" / "mnist-digits.npy")
 COMMANDS = ["demo", "fit", "calibrate", "export", "measure", "eval", "decode", "info", "bench"]
+COMMANDS += ["stream", "paths"]
 
 
 @pytest.fixture

@@ -19,10 +19,34 @@ from pycsgan.cli import (
     fit,
     info,
     measure,
+    paths,
     reproduce,
+    stream,
 )
 
-_COMMANDS = (demo, fit, calibrate, export, measure, evaluate, decode, info, bench, reproduce)
+_COMMANDS = (
+    demo,
+    fit,
+    calibrate,
+    export,
+    measure,
+    evaluate,
+    decode,
+    stream,
+    info,
+    paths,
+    bench,
+    reproduce,
+)
+_EXPECTED_ERRORS = (
+    OSError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+    FloatingPointError,
+    MemoryError,
+    ImportError,
+)
 _EPILOG = """\
 from a lab's files to pictures:
   pycsgan fit scenes/ patterns.mat -o camera.csgan
@@ -52,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), _interrupted_by_sigterm():
             warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
             return options.run(options) or console.DONE
-    except (OSError, ValueError, TypeError, RuntimeError, FloatingPointError, MemoryError) as error:
+    except _EXPECTED_ERRORS as error:
         console.fail(options, str(error) or type(error).__name__)
         return console.FAILED
     except KeyboardInterrupt as interruption:

@@ -1,9 +1,12 @@
 """`pycsgan decode`: a recording to images."""
 
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pycsgan.cli import console, options
+
+if TYPE_CHECKING:
+    from pycsgan.files import Decoded
 
 
 def add_parser(subparsers: Any) -> None:
@@ -58,6 +61,11 @@ def run(arguments: Namespace) -> int:
     if done.levels is not None:
         lines.append("Black is {:.4g} and white is {:.4g}.".format(*done.levels))
     console.show(arguments, {"output": arguments.output, "ok": done.ok, **vars(done)}, lines)
+    warn_of_flagged(done)
+    return console.DONE if done.ok else console.FLAGGED
+
+
+def warn_of_flagged(done: "Decoded") -> None:
     if done.flagged:
         kinds = ", ".join(f"{count:,} {name}" for name, count in done.flagged.most_common())
         more = ", ..." * (done.flagged.total() > len(done.first_flagged))
@@ -67,4 +75,3 @@ def run(arguments: Namespace) -> int:
             f"{done.flagged.total():,} of {console.counted(done.frames, 'frame')} flagged "
             f"({kinds}): {listed}, counting from 0. {advice}."
         )
-    return console.DONE if done.ok else console.FLAGGED

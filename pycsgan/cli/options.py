@@ -33,11 +33,11 @@ def add_command(
     return parser
 
 
-def add_progress(parser: ArgumentParser) -> None:
+def add_progress(parser: ArgumentParser, what: str = "a progress bar") -> None:
     parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
-        help="show a progress bar (default: on a terminal)",
+        help=f"show {what} (default: on a terminal)",
     )
 
 
@@ -68,14 +68,20 @@ def add_frame_axis(parser: Any) -> None:
     )
 
 
+def add_raw_type(parser: Any, *, required: bool = False) -> None:
+    parser.add_argument(
+        "--dtype", required=required, metavar="TYPE", help="raw binary: uint16, int32, float64, ..."
+    )
+    parser.add_argument(
+        "--byte-order", choices=["little", "big"], help="raw binary: LabVIEW's default is big"
+    )
+
+
 def add_recording(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("how to read the measurements")
     add_frame_axis(group)
     group.add_argument("--limit", type=int, metavar="N", help="take only the first N frames")
-    group.add_argument("--dtype", metavar="TYPE", help="raw binary: uint16, int32, float64, ...")
-    group.add_argument(
-        "--byte-order", choices=["little", "big"], help="raw binary: LabVIEW's default is big"
-    )
+    add_raw_type(group)
     group.add_argument(
         "--skip", type=int, metavar="N", help="pass over N bytes of raw binary, or lines of a table"
     )

@@ -8,6 +8,7 @@ from pycsgan.files.conversions import (
     write_images,
 )
 from pycsgan.files.images import read_images
+from pycsgan.files.live import Streamed, decode_live
 from pycsgan.files.matrices import read_hadamard, read_matrix
 from pycsgan.files.measurements import Recording, open_measurements, read_dark, read_measurements
 from pycsgan.files.writers import check_apart
@@ -15,8 +16,10 @@ from pycsgan.files.writers import check_apart
 __all__ = [
     "Decoded",
     "Recording",
+    "Streamed",
     "check_apart",
     "decode_file",
+    "decode_live",
     "export_patterns",
     "measure_to_file",
     "open_measurements",

@@ -164,6 +164,25 @@ def read_array(source: Source, usual_names: tuple[str, ...] = ()) -> np.ndarray:
         return open_table(path, stack).whole()
 
 
+def raw_type(name: str, dtype: Any, byte_order: str | None) -> np.dtype:
+    """The type of a reading in the raw binary source `name`, which has to be stated in full."""
+    try:
+        kind = np.dtype(dtype)
+    except (TypeError, SyntaxError):
+        kind = np.dtype(object)
+    # To NumPy these two are 64 bits wide, and to C and LabVIEW 32.
+    if kind.kind not in "iuf" or (isinstance(dtype, str) and dtype in ("int", "float", "uint")):
+        raise ValueError(f"dtype must be a real type with its size, such as int16; got {dtype!r}")
+    marked = dtype[0] if isinstance(dtype, str) else kind.byteorder
+    stated = {mark for mark in (marked, _BYTE_ORDERS.get(byte_order or "")) if mark in ("<", ">")}
+    if kind.itemsize > 1 and len(stated) != 1:
+        raise ValueError(
+            f"{name} does not record its byte order; give {setting('byte_order', 'little or big')}"
+            ", once. LabVIEW writes big-endian by default, and most other programs little-endian"
+        )
+    return kind.newbyteorder(stated.pop() if stated else "|")
+
+
 def _refuse(path: Path, reason: str, options: dict[str, Any]) -> None:
     for name, value in options.items():
         if value is not None:
@@ -176,20 +195,7 @@ def _raw(path: Path, dtype: Any, byte_order: str | None, skip: int, wanted: int 
             f"{path} is not one of {', '.join(CONTAINER_SUFFIXES + TABLE_SUFFIXES)}. If it is raw "
             f"binary, give the type of a reading with {setting('dtype', 'TYPE')}, such as int16"
         )
-    try:
-        kind = np.dtype(dtype)
-    except (TypeError, SyntaxError):
-        kind = np.dtype(object)
-    # To NumPy these two are 64 bits wide, and to C and LabVIEW 32.
-    if kind.kind not in "iuf" or (isinstance(dtype, str) and dtype in ("int", "float", "uint")):
-        raise ValueError(f"dtype must be a real type with its size, such as int16; got {dtype!r}")
-    marked = dtype[0] if isinstance(dtype, str) else kind.byteorder
-    stated = {mark for mark in (marked, _BYTE_ORDERS.get(byte_order or "")) if mark in ("<", ">")}
-    if kind.itemsize > 1 and len(stated) != 1:
-        raise ValueError(
-            f"{path} does not record its byte order; give {setting('byte_order', 'little or big')}"
-            ", once. LabVIEW writes big-endian by default, and most other programs little-endian"
-        )
+    kind = raw_type(str(path), dtype, byte_order)
     size = max(0, path.stat().st_size - skip)
     count, spare = divmod(size, kind.itemsize)
     if spare and not (wanted and wanted <= count):
@@ -198,9 +204,7 @@ def _raw(path: Path, dtype: Any, byte_order: str | None, skip: int, wanted: int 
             f"the type, pass over a header with {setting('skip', 'BYTES')}, or stop before a cut "
             f"end with {setting('limit', 'FRAMES')}"
         )
-    return mapped(
-        str(path), path, kind.newbyteorder(stated.pop() if stated else "|"), (count,), skip
-    )
+    return mapped(str(path), path, kind, (count,), skip)
 
 
 def _in_frames(

@@ -22,8 +22,8 @@ MAX_MAT_BYTES = 1 << 28
 """SciPy builds a .mat file in memory."""
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
-_RAW_SUFFIXES = (".bin", ".raw")
-ARRAY_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES[:2], *_SEPARATORS, *_RAW_SUFFIXES)
+RAW_SUFFIXES = (".bin", ".raw")
+ARRAY_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES[:2], *_SEPARATORS, *RAW_SUFFIXES)
 
 
 def check_apart(outputs: Iterable[Source | None], inputs: Iterable[Source | None]) -> None:

@@ -1,0 +1,109 @@
+"""Outputs that are written as frames come, so that others can read them and a kill loses none."""
+
+import io
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from pycsgan.files.containers import Source
+from pycsgan.files.feed import STANDARD
+from pycsgan.files.writers import RAW_SUFFIXES
+
+_PIXEL = np.dtype("<f4")
+
+
+class Growing:
+    """A file or a pipe, with no buffer."""
+
+    def __init__(self, file: io.FileIO, name: str, is_new: bool = False) -> None:
+        self.file, self.name, self.is_new = file, name, is_new
+        self.records = 0
+
+    def add(self, record: bytes) -> None:
+        self.write(record)
+        self.records += 1
+
+    def write(self, data: bytes) -> None:
+        try:
+            while data:
+                data = data[os.write(self.file.fileno(), data) :]
+        except OSError as error:
+            raise OSError(
+                f"cannot write to {self.name} after {self.records:,} frames: {error.strerror}"
+            ) from None
+
+
+class GrowingImages:
+    """Float32 images, bare or as a .npy file whose header `update` keeps true."""
+
+    def __init__(self, target: Growing, shape: tuple[int, ...]) -> None:
+        self._target, self._shape = target, shape
+        self._is_npy = Path(target.name).suffix.lower() == ".npy"
+        if self._is_npy:
+            target.write(self._header())
+
+    def add(self, image: np.ndarray) -> None:
+        self._target.add(image.astype(_PIXEL, copy=False).tobytes())
+
+    def update(self) -> None:
+        if self._is_npy:
+            os.pwrite(self._target.file.fileno(), self._header(), 0)
+
+    def settle(self) -> None:
+        """Also takes off any part of an image that a failed write has left."""
+        self.update()
+        if self._target.is_new:
+            size = self._target.records * math.prod(self._shape) * _PIXEL.itemsize
+            self._target.file.truncate(size + len(self._header()) * self._is_npy)
+
+    def _header(self) -> bytes:
+        """NumPy pads it so that the first axis can grow."""
+        header, shape = io.BytesIO(), (self._target.records, *self._shape)
+        fields = {"descr": _PIXEL.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(header, fields)
+        return header.getvalue()
+
+
+@contextmanager
+def growing(output: Source) -> Iterator[Growing]:
+    """Standard output for "-", a pipe or a device, or a new file, which is kept if it is used."""
+    if output == STANDARD:
+        if os.isatty(1):
+            raise ValueError("standard output is a terminal; pipe it on, or name a file")
+        with io.FileIO(1, "w", closefd=False) as file:
+            yield Growing(file, "standard output")
+        return
+    path = Path(output)
+    if path.is_file():
+        raise FileExistsError(f"{path} exists, and a stream never replaces a file; name a new one")
+    is_new = not path.exists()
+    with io.FileIO(path, "x" if is_new else "w") as file:
+        target = Growing(file, str(path), is_new)
+        try:
+            yield target
+        finally:
+            if is_new and not target.records:
+                path.unlink(missing_ok=True)
+
+
+@contextmanager
+def growing_images(output: Source, shape: tuple[int, ...]) -> Iterator[GrowingImages]:
+    suffix = Path(output).suffix.lower()
+    special = output == STANDARD or (os.path.exists(output) and not os.path.isfile(output))
+    if special and suffix == ".npy":
+        raise ValueError(f"{output} is not a regular file, so it cannot hold a .npy array")
+    if not special and suffix not in (".npy", *RAW_SUFFIXES):
+        raise ValueError(
+            f"cannot stream to {output}: name a .npy, {' or '.join(RAW_SUFFIXES)} file, a pipe, or "
+            f"{STANDARD} for standard output"
+        )
+    with growing(output) as target:
+        images = GrowingImages(target, shape)
+        try:
+            yield images
+        finally:
+            images.settle()

@@ -1,0 +1,105 @@
+"""Decoding a recording while it is being made."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pycsgan.files.containers import Source
+from pycsgan.files.conversions import LISTED_FRAMES, Decoded
+from pycsgan.files.feed import open_feed
+from pycsgan.files.growing import growing, growing_images
+from pycsgan.files.messages import setting
+from pycsgan.files.writers import check_apart
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.stream import Frame, StreamStats
+
+_WATCH_INTERVAL = 0.5
+_LONGEST_WAIT = 0.05
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """What `decode_live` did."""
+
+    decoded: Decoded
+    stats: StreamStats
+    frames_per_second: float
+    """From the first frame to the last."""
+    spare_bytes: int
+    """Of a last reading that was not whole. `stats.partial` counts the whole ones before it."""
+
+
+def decode_live(
+    decoder: Decoder,
+    source: Source,
+    output: Source,
+    dtype: Any,
+    *,
+    status: Source | None = None,
+    byte_order: str | None = None,
+    skip: int = 0,
+    limit: int | None = None,
+    idle: float | None = None,
+    stopped: Callable[[], bool] = bool,
+    watch: Callable[[StreamStats, float], None] = lambda stats, rate: None,
+    **options: Any,
+) -> Streamed:
+    """Decode raw binary readings as they arrive, and write each image at once.
+
+    Args:
+        source: "-" for standard input, a named pipe, or a file, which is followed as it grows.
+        output: A new .npy, .bin or .raw file, a pipe, or "-". Images are little-endian float32.
+        dtype, byte_order, skip, limit: As for `open_measurements`.
+        status: A new CSV file for each frame's number, status, residual and latency.
+        idle: End after this many seconds without a reading.
+        stopped: Once it gives True, the frames that have been read are finished, and no more.
+        watch: Called twice a second with the statistics and the frames a second since last time.
+        options: Those of `Decoder.stream`.
+    """
+    if limit is not None and limit < 1:
+        raise ValueError(f"{setting('limit')} must be at least 1; got {limit}")
+    check_apart([output, status], [])
+    reading = {"byte_order": byte_order, "skip": skip, "idle": idle, "stopped": stopped}
+    with ExitStack() as stack:
+        most = limit and limit * decoder.readings
+        feed = stack.enter_context(open_feed(source, dtype, most=most, **reading))
+        images = stack.enter_context(growing_images(output, decoder.shape))
+        log = None if status is None else stack.enter_context(growing(status))
+        if log is not None:
+            log.write(b"frame,status,residual,latency_ms\n")
+        # The outputs are open by now, so no reading is taken that could not be written.
+        stream = stack.enter_context(decoder.stream(feed, **options))
+        done = Decoded(feed.name)
+        first = last = watched = time.monotonic()
+        frames_watched = 0
+        with suppress(EOFError):
+            while True:
+                frame, now = stream.pop(_LONGEST_WAIT), time.monotonic()
+                if frame is not None:
+                    images.add(frame.image)
+                    if log is not None:
+                        log.add(_row(frame))
+                    first, last = first if done.frames else now, now
+                    _count(done, frame)
+                if now - watched >= _WATCH_INTERVAL:
+                    images.update()
+                    watch(stream.stats, (done.frames - frames_watched) / (now - watched))
+                    watched, frames_watched = now, done.frames
+    done.shape = (done.frames, *decoder.shape)
+    rate = (done.frames - 1) / (last - first) if last > first else 0.0
+    return Streamed(done, stream.stats, rate, len(feed.spare))
+
+
+def _count(done: Decoded, frame: Frame) -> None:
+    done.frames += 1
+    if not frame.ok:
+        done.flagged[frame.status.name.lower()] += 1
+        if len(done.first_flagged) < LISTED_FRAMES:
+            done.first_flagged.append(frame.sequence)
+
+
+def _row(frame: Frame) -> bytes:
+    name = frame.status.name.lower()
+    return f"{frame.sequence},{name},{frame.residual:.6g},{1e3 * frame.latency:.3f}\n".encode()
