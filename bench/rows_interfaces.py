@@ -16,7 +16,7 @@ from bundled import NAME, Bundled
 from race import Contender, Race, Row, Setup
 from rows_npgd import batches, exact_images
 
-from pycsgan import _native
+from pycsgan import paths
 from pycsgan.runtime.engine import DEVICES, PRECISIONS
 
 _HERE = Path(__file__).parent
@@ -72,10 +72,8 @@ class CProgram:
     def __init__(self, setup: Setup, y: np.ndarray, repeats: int) -> None:
         self._folder = tempfile.TemporaryDirectory()
         program, file = (Path(self._folder.name, name) for name in ("decode_loop", "decoder"))
-        library = Path(_native.__file__).parent
-        sources = [_HERE / "decode_loop.c", f"-I{_HERE.parent / 'csrc' / 'include'}"]
-        linking = [f"-L{library}", "-lcsgan", f"-Wl,-rpath,{library}", "-o", program]
-        subprocess.run([os.environ.get("CC", "cc"), "-O2", *sources, *linking], check=True)
+        compiler = [os.environ.get("CC", "cc"), "-O2", _HERE / "decode_loop.c"]
+        subprocess.run([*compiler, *paths.compiler_flags(), "-o", program], check=True)
         decoder = Bundled().decoder(threads=1)
         decoder.save(file)
         self._request, self._reply_size = y.tobytes(), decoder(y).nbytes

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from conformance import TOLERANCE, check
+from small_decoders import running_sum
 
+from pycsgan import paths as installed
 from pycsgan.runtime.engine import DEVICES, PRECISIONS, usable_cores
 from pycsgan.runtime.fileformat import serialize
 
@@ -33,6 +35,20 @@ def build(folder, **options):
     configure(folder, **options)
     run(["cmake", "--build", folder, "--parallel", str(usable_cores())])
     return Path(folder) / "tests" / "native" / "csgan_runner"
+
+
+def compile_c(name, folder):
+    """Builds `native/NAME.c` against the installed library."""
+    program, source = Path(folder) / name, ROOT / "tests" / "native" / f"{name}.c"
+    strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    run(["cc", *strict, source, *installed.compiler_flags(), "-lm", "-ldl", "-o", program])
+    return program
+
+
+def check_interface(program, folder, frames, device="cpu", kernels="", **options):
+    """Runs a build of `native/interface_checks.c`."""
+    running_sum().save(path := Path(folder) / "running-sum.csgan")
+    run([program, path, str(DEVICES.index(device)), kernels, str(frames)], timeout=300, **options)
 
 
 def decode_files(

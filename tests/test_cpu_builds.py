@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conformance import CASES, TINY_CASES
-from native_runner import build, check_cases, decode_files
+from native_runner import ROOT, build, check_cases, check_interface, decode_files, run
 
+from pycsgan import Detector, load
 from pycsgan.runtime.engine import instruction_sets
 from pycsgan.runtime.fileformat import serialize
 
@@ -55,10 +56,33 @@ def test_files_with_wrong_numbers_and_a_right_checksum_do_no_harm(sanitized, tmp
 
 
 @pytest.mark.native
-def test_threads_are_clean_under_tsan(tmp_path):
+def test_streams_and_refusals_are_clean_under_asan_and_ubsan(sanitized, tmp_path):
+    check_interface(sanitized.with_name("csgan_interface_checks"), tmp_path, 500)
+
+
+@pytest.mark.native
+def test_a_build_without_python_installs_a_package_that_can_be_moved(sanitized, tmp_path):
+    built, moved, example = sanitized.parents[2], tmp_path / "moved", tmp_path / "example"
+    assert "Python_EXECUTABLE" not in (built / "CMakeCache.txt").read_text()
+    run(["cmake", "--install", built, "--prefix", tmp_path / "prefix"])
+    (tmp_path / "prefix").rename(moved)
+    assert len(list(moved.glob("lib*/libcsgan.*"))) == 3
+    options = [f"-DCMAKE_PREFIX_PATH={moved}", "-DCMAKE_C_FLAGS=-fsanitize=address,undefined"]
+    run(["cmake", "-S", ROOT / "examples" / "acquire_c", "-B", example, "-G", "Ninja", *options])
+    run(["cmake", "--build", example])
+    camera = load("mnist-5", threads=1).with_detector(Detector("interleaved", dark=100, gain=800))
+    camera.save(tmp_path / "camera")
+    camera.patterns.tofile(tmp_path / "patterns")
+    assert "9 frames" in run([example / "acquire", "camera", "patterns", "9"], cwd=tmp_path).stdout
+
+
+@pytest.mark.native
+def test_threads_and_streams_are_clean_under_tsan(tmp_path):
     runner = build(tmp_path / "build", CSGAN_SANITIZE="thread", **QUICK_TO_COMPILE)
     large = [case for case in CASES if case.large][::4]
-    check_cases(runner, tmp_path, large, 50, threads=4, env={"TSAN_OPTIONS": "halt_on_error=1"})
+    strict = {"TSAN_OPTIONS": "halt_on_error=1"}
+    check_cases(runner, tmp_path, large, 50, threads=4, env=strict)
+    check_interface(runner.with_name("csgan_interface_checks"), tmp_path, 2000, env=strict)
 
 
 @pytest.mark.arm

@@ -13,7 +13,16 @@ import numpy as np
 import pytest
 from conformance import CASES, TINY_CASES, Case
 from conformance_instructions import READINGS, mixture, start
-from native_runner import HALF_TOLERANCE, ROOT, WITHOUT_CPU, build, check_cases, decode_files, run
+from native_runner import (
+    HALF_TOLERANCE,
+    ROOT,
+    WITHOUT_CPU,
+    build,
+    check_cases,
+    check_interface,
+    decode_files,
+    run,
+)
 
 from pycsgan.lowering.interpreter import interpret
 from pycsgan.runtime.fileformat import deserialize, serialize
@@ -262,6 +271,16 @@ def test_half_precision_refuses_a_model_that_underflows(asan):
 @pytest.mark.parametrize("check", ["streams", "capture", "second-gpu"])
 def test_calls_on_streams(asan, check, kernels):
     asan.call(check, BY_NAME["adam"], kernels)
+
+
+@pytest.mark.parametrize("kernels", ["cluster2,block", "overlap:x"])
+def test_streams_warm_starts_and_counts(asan, kernels):
+    program, env = asan.runner.with_name("csgan_interface_checks"), asan.options("", sms=1)["env"]
+    check_interface(program, asan.folder, 12, "cuda", kernels, env=env)
+
+
+def test_a_streams_copies_overlap_its_kernels(asan):
+    asan.call("pipeline", BY_NAME["adam"], "block")
 
 
 @pytest.mark.parametrize("kernels", ["cluster2", "layers:x"])

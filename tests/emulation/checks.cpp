@@ -123,7 +123,11 @@ struct Results {
             history.size ? history.data : nullptr,
             history.size,
             nullptr,
-            nullptr};
+            nullptr,
+            CSGAN_TYPE_FLOAT,
+            nullptr,
+            nullptr,
+            0};
   }
 
   Array images, residuals, statuses, history;
@@ -260,6 +264,30 @@ void check_settling() {
   REQUIRE(batch.images[0] == 2 * 4 && first_pixel == 2 * 9);
 }
 
+// With frames waiting, a stream moves some in and some out while it decodes others.
+void check_pipeline() {
+  constexpr size_t kFrames = 12;
+  const Decoder decoder;
+  const Call call(decoder, kFrames);
+  const csgan_batch batch = call.batch();
+  SUCCEEDS(csgan_decode(decoder.context, &batch, &error));
+  csgan_stream* stream;
+  SUCCEEDS(csgan_stream_create(decoder.model, nullptr, &stream, &error));
+  const size_t allocations = counters.allocations;
+  SUCCEEDS(csgan_stream_push(stream, batch.readings, CSGAN_TYPE_FLOAT, batch.readings_length,
+                             CSGAN_FOREVER, nullptr, &error));
+  std::vector<float> image(decoder.info.pixels);
+  for (size_t index = 0; index < kFrames; ++index) {
+    csgan_frame frame;
+    SUCCEEDS(csgan_stream_pop(stream, image.data(), image.size(), &frame, CSGAN_FOREVER, &error));
+    REQUIRE(std::equal(image.begin(), image.end(), batch.images + index * image.size()));
+  }
+  csgan_stream_destroy(stream);
+  REQUIRE(counters.allocations == allocations);
+  REQUIRE(counters.copies_overlapped[cudaMemcpyHostToDevice] > 0);
+  REQUIRE(counters.copies_overlapped[cudaMemcpyDeviceToHost] > 0);
+}
+
 void check_tuning() {
   const Decoder tuned("");
   const std::string kernels = csgan_context_kernels(tuned.context);
@@ -321,10 +349,14 @@ void describe() {
 int main(int argc, char** argv) {
   REQUIRE(argc == 2 || argc == 4);
   if (argc == 4) decoder_path = argv[2], pinned_kernels = argv[3];
-  const std::map<std::string, void (*)()> checks = {
-      {"streams", check_streams},       {"capture", check_capture},
-      {"second-gpu", check_second_gpu}, {"long-decode", check_long_decode},
-      {"tuning", check_tuning},         {"gradient-step", check_gradient_step},
-      {"settling", check_settling},     {"describe", describe}};
+  const std::map<std::string, void (*)()> checks = {{"streams", check_streams},
+                                                    {"capture", check_capture},
+                                                    {"second-gpu", check_second_gpu},
+                                                    {"long-decode", check_long_decode},
+                                                    {"tuning", check_tuning},
+                                                    {"gradient-step", check_gradient_step},
+                                                    {"settling", check_settling},
+                                                    {"pipeline", check_pipeline},
+                                                    {"describe", describe}};
   checks.at(argv[1])();
 }

@@ -87,6 +87,7 @@ std::shared_ptr<Node> schedule(std::function<void()> work, const Nodes& before) 
 }
 
 void take_turn() {
+  const Counters before = counters;
   for (const auto& node : std::exchange(ready, {})) {
     if (node->work) std::exchange(node->work, {})();
     node->done = true;
@@ -94,6 +95,10 @@ void take_turn() {
     for (const auto& later : std::exchange(node->after, {})) {
       if (--later->unfinished == 0) ready.push_back(later);
     }
+  }
+  if (counters.kernels_run == before.kernels_run) return;
+  for (const cudaMemcpyKind kind : {cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost}) {
+    counters.copies_overlapped[kind] += counters.copies_run[kind] - before.copies_run[kind];
   }
 }
 

@@ -212,6 +212,8 @@ struct Counters {
   size_t graph_launches;
   size_t graph_nodes;  // instantiated
   size_t kernels_run;
+  size_t copies_run[3];         // by cudaMemcpyKind
+  size_t copies_overlapped[3];  // those that nothing ordered against a kernel that was running
   size_t thread_switches;
   bool started[2];  // whether each GPU has a context
 };
