@@ -1,5 +1,7 @@
 """The C interface of `csgan.h`. Devices and precisions are its enums; addresses are integers."""
 
+from typing import Literal
+
 import numpy as np
 
 TYPE_CODES: str
@@ -43,12 +45,6 @@ class Context:
     ) -> bool:
         """Whether every frame is OK. The arrays are C-contiguous, and typed as in C."""
 
-    def try_decode(self, readings: np.ndarray, images: np.ndarray, /) -> bytes | None:
-        """Decodes arrays that need no conversion and have the right shapes, or else gives None.
-
-        The bytes are the statuses, or empty if every frame is OK.
-        """
-
     def enqueue(
         self,
         frames: int,
@@ -61,6 +57,17 @@ class Context:
         stream: int,
         /,
     ) -> None: ...
+
+class Pool:
+    """Contexts that nobody is using."""
+
+    def take(self) -> Context | None: ...
+    def give(self, context: Context, /) -> None: ...
+    def try_decode(self, readings: object, images: object, /) -> np.ndarray | Literal[True] | None:
+        """Decodes if a context is idle and both are NumPy arrays that need no conversion.
+
+        Gives True if every frame is OK, or else the statuses; and None if it did nothing.
+        """
 
 class Stream:
     """Once it is finished, `push` raises EOFError, and so does `pop` when nothing is left."""

@@ -1,11 +1,11 @@
 // pycsgan._native: the C interface for Python, and nothing more. pycsgan/_native.pyi documents it.
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
+#include <iterator>
 #include <memory>
-#include <new>
 #include <string>
 #include <vector>
 
@@ -15,7 +15,7 @@ namespace py = pybind11;
 
 namespace {
 
-// The buffer protocol's letter for each csgan_type.
+// NumPy's letter for each csgan_type.
 constexpr char kTypeCodes[] = "fdBbHhIi";
 
 void check(csgan_result result, const csgan_error& error) {
@@ -44,7 +44,14 @@ void call_without_gil(Call call) {
   check(result, error);
 }
 
-constexpr int kTyped = PyBUF_FORMAT | PyBUF_C_CONTIGUOUS;
+// The csgan_type of an array that the engine can use where it lies, or else -1.
+int32_t type_of(const py::array& array) {
+  constexpr int kAligned = 0x100, kInPlace = py::array::c_style | kAligned;
+  const py::dtype dtype = array.dtype();
+  if ((array.flags() & kInPlace) != kInPlace || dtype.byteorder() == '>') return -1;
+  const char* code = std::find(kTypeCodes, std::end(kTypeCodes) - 1, dtype.char_());
+  return *code ? int32_t(code - kTypeCodes) : -1;
+}
 
 // A C-contiguous buffer, or None, held for the length of a call.
 class View {
@@ -52,13 +59,6 @@ class View {
   View(py::handle object, int flags) {
     if (!object.is_none() && PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) {
       throw py::error_already_set();
-    }
-  }
-  // Stays empty if the object will not lend such a buffer.
-  View(py::handle object, int flags, std::nothrow_t) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) {
-      view_ = {};
-      PyErr_Clear();
     }
   }
   ~View() { PyBuffer_Release(&view_); }
@@ -71,17 +71,6 @@ class View {
   }
   size_t bytes() const { return view_.len; }
   size_t length() const { return view_.len ? view_.len / view_.itemsize : 0; }
-
-  // The rest need kTyped. An array that is big-endian, unaligned or of another type gives -1.
-  int32_t type() const {
-    if (!view_.format) return -1;
-    const char* letter = view_.format + std::strspn(view_.format, "@=<");
-    const char* code = std::strlen(letter) == 1 ? std::strchr(kTypeCodes, *letter) : nullptr;
-    if (!code || (view_.len && reinterpret_cast<uintptr_t>(view_.buf) % view_.itemsize)) return -1;
-    return int32_t(code - kTypeCodes);
-  }
-  size_t rank() const { return view_.ndim; }
-  size_t side(size_t axis) const { return view_.shape[axis]; }
 
  private:
   Py_buffer view_ = {};
@@ -148,9 +137,8 @@ class Context {
 
   std::string kernels() const { return csgan_context_kernels(context_.get()); }
 
-  bool decode(py::handle readings, py::handle images, py::handle residuals, py::handle statuses,
-              py::handle history) {
-    const View in(readings, kTyped), out(images, PyBUF_WRITABLE);
+  bool decode(const py::array& readings, const py::array& images, py::handle residuals,
+              py::handle statuses, py::handle history) {
     const View norms(residuals, PyBUF_WRITABLE), codes(statuses, PyBUF_WRITABLE);
     const View past(history, PyBUF_WRITABLE);
     csgan_batch batch{};
@@ -160,19 +148,28 @@ class Context {
     batch.statuses_length = codes.length();
     batch.history = past.data<float>();
     batch.history_length = past.length();
-    return run(in, out, batch);
+    return run(readings, images, batch);
   }
 
-  py::object try_decode(py::handle readings, py::handle images) {
-    const View in(readings, kTyped, std::nothrow);
-    const View out(images, kTyped | PyBUF_WRITABLE, std::nothrow);
-    if (in.type() < 0 || out.type() != CSGAN_TYPE_FLOAT || !shapes_fit(in, out)) return py::none();
-    std::vector<int32_t> statuses(in.length() / info_.readings);
+  bool takes_as_they_are(const py::array& readings, const py::array& images) const {
+    const size_t rank = readings.ndim(), leading = rank - 1;
+    if (type_of(readings) < 0 || type_of(images) != CSGAN_TYPE_FLOAT || !images.writeable() ||
+        rank == 0 || size_t(readings.shape()[leading]) != info_.readings ||
+        size_t(images.ndim()) != leading + info_.rank) {
+      return false;
+    }
+    return std::equal(readings.shape(), readings.shape() + leading, images.shape()) &&
+           std::equal(info_.shape, info_.shape + info_.rank, images.shape() + leading);
+  }
+
+  // True if every frame is OK, and otherwise the statuses.
+  py::object decode_images(const py::array& readings, const py::array& images) {
+    statuses_.resize(readings.size() / info_.readings);
     csgan_batch batch{};
-    batch.statuses = statuses.data();
-    batch.statuses_length = statuses.size();
-    if (run(in, out, batch)) return py::bytes();
-    return py::bytes(reinterpret_cast<char*>(statuses.data()), sizeof(int32_t) * statuses.size());
+    batch.statuses = statuses_.data();
+    batch.statuses_length = statuses_.size();
+    if (run(readings, images, batch)) return py::bool_(true);
+    return py::array_t<int32_t>(statuses_.size(), statuses_.data());
   }
 
   void enqueue(size_t frames, uintptr_t readings, int32_t type, uintptr_t images,
@@ -194,25 +191,14 @@ class Context {
   }
 
  private:
-  bool shapes_fit(const View& in, const View& out) const {
-    if (in.rank() == 0) return false;
-    const size_t leading = in.rank() - 1;
-    if (in.side(leading) != info_.readings || out.rank() != leading + info_.rank) return false;
-    for (size_t axis = 0; axis < out.rank(); ++axis) {
-      const size_t wanted = axis < leading ? in.side(axis) : info_.shape[axis - leading];
-      if (out.side(axis) != wanted) return false;
-    }
-    return true;
-  }
-
   // Completes `batch`, decodes it, and says whether every frame is OK.
-  bool run(const View& in, const View& out, csgan_batch& batch) {
+  bool run(const py::array& readings, py::array images, csgan_batch& batch) {
     SignalCheck signals;
-    batch.readings = in.data<void>();
-    batch.readings_type = in.type();
-    batch.readings_length = in.length();
-    batch.images = out.data<float>();
-    batch.images_length = out.length();
+    batch.readings = readings.data();
+    batch.readings_type = type_of(readings);
+    batch.readings_length = readings.size();
+    batch.images = static_cast<float*>(images.mutable_data());
+    batch.images_length = images.size();
     batch.interrupted = SignalCheck::poll;
     batch.user = &signals;
     call_without_gil(
@@ -222,7 +208,82 @@ class Context {
   }
 
   const csgan_model_info info_;
+  std::vector<int32_t> statuses_;
   std::unique_ptr<csgan_context, void (*)(csgan_context*)> context_{nullptr, csgan_context_destroy};
+};
+
+// The contexts that nobody is using. The GIL guards it, so there is no lock for a fork to leave
+// held.
+class Pool {
+ public:
+  py::object take() {
+    if (idle_.empty()) return py::none();
+    return pop().owner;
+  }
+  void give(py::object context) { idle_.push_back({context, context.cast<Context*>()}); }
+
+  // Makes try_decode a bare C function. A decode sweeps Python out of the
+  // caches, so each layer of dispatch around it costs microseconds.
+  static py::object shortcut(const std::shared_ptr<Pool>& pool) {
+    static PyMethodDef definition = {
+        "try_decode", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
+        METH_FASTCALL, nullptr};
+    pool->ndarray_ = py::module_::import("numpy").attr("ndarray");
+    const py::capsule self(new std::shared_ptr<Pool>(pool),
+                           [](void* held) { delete static_cast<std::shared_ptr<Pool>*>(held); });
+    PyObject* function = PyCFunction_New(&definition, self.ptr());
+    if (!function) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(function);
+  }
+
+ private:
+  struct Entry {
+    py::object owner;
+    Context* context;
+  };
+
+  Entry pop() {
+    Entry entry = std::move(idle_.back());
+    idle_.pop_back();
+    return entry;
+  }
+
+  static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+    Pool& pool = **static_cast<std::shared_ptr<Pool>*>(PyCapsule_GetPointer(self, nullptr));
+    try {
+      return (count == 2 ? pool.try_decode(arguments[0], arguments[1]) : py::none())
+          .release()
+          .ptr();
+    } catch (py::error_already_set& error) {
+      error.restore();
+      return nullptr;
+    } catch (const std::bad_alloc&) {
+      return PyErr_NoMemory();
+    }
+  }
+
+  py::object try_decode(py::handle y, py::handle out) {
+    if (idle_.empty() || !py::type::handle_of(y).is(ndarray_) ||
+        !py::type::handle_of(out).is(ndarray_)) {
+      return py::none();
+    }
+    const auto readings = py::reinterpret_borrow<py::array>(y);
+    const auto images = py::reinterpret_borrow<py::array>(out);
+    if (!idle_.back().context->takes_as_they_are(readings, images)) return py::none();
+    Entry entry = pop();
+    py::object outcome;
+    try {
+      outcome = entry.context->decode_images(readings, images);
+    } catch (const std::exception&) {
+      idle_.push_back(std::move(entry));
+      throw;
+    }
+    idle_.push_back(std::move(entry));
+    return outcome;
+  }
+
+  std::vector<Entry> idle_;
+  py::object ndarray_;
 };
 
 class Stream {
@@ -237,12 +298,14 @@ class Stream {
     stream_.reset(stream);
   }
 
-  size_t push(py::handle readings, double timeout) {
-    const View in(readings, kTyped);
+  size_t push(const py::array& readings, double timeout) {
+    const void* data = readings.data();
+    const int32_t type = type_of(readings);
+    const size_t length = readings.size();
     size_t taken;
     call_without_gil([&](csgan_error* error) {
-      return allow(CSGAN_TIMEOUT, csgan_stream_push(stream_.get(), in.data<void>(), in.type(),
-                                                    in.length(), timeout, &taken, error));
+      return allow(CSGAN_TIMEOUT,
+                   csgan_stream_push(stream_.get(), data, type, length, timeout, &taken, error));
     });
     return taken;
   }
@@ -332,8 +395,12 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init<const Model&, int>())
       .def_property_readonly("kernels", &Context::kernels)
       .def("decode", &Context::decode)
-      .def("try_decode", &Context::try_decode)
       .def("enqueue", &Context::enqueue);
+  py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")
+      .def(py::init<>())
+      .def("take", &Pool::take)
+      .def("give", &Pool::give)
+      .def_property_readonly("try_decode", &Pool::shortcut);
   py::class_<Stream>(module, "Stream")
       .def(py::init<const Model&, int32_t, int32_t, bool, int32_t, int32_t, double>())
       .def("push", &Stream::push)

@@ -61,17 +61,10 @@ class Decoder:
 
         On a GPU array there is no warning, since reading the statuses would stall the stream.
         """
-        if type(y) is np.ndarray and type(out) is np.ndarray:
-            # The binding checks arrays in less time than Python takes to read their flags.
-            context = self._engine.acquire()
-            try:
-                statuses = context.try_decode(y, out)
-            finally:
-                self._engine.release(context)
-            if statuses:
-                warn_of_bad_frames(np.frombuffer(statuses, np.int32))
-            if statuses is not None:
-                return out
+        if type(y) is np.ndarray and (outcome := self._engine.try_decode(y, out)) is not None:
+            if outcome is not True:
+                warn_of_bad_frames(outcome)
+            return out
         result, all_ok = self._decode(y, out, False, True)
         if not all_ok:
             warn_of_bad_frames(np.asarray(result.status))

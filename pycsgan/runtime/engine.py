@@ -78,9 +78,11 @@ class Engine:
             PRECISIONS.index(placement.precision),
             placement.kernels or "",
         )
-        # A list's pop and append are atomic, so there is no lock for a fork to leave held.
-        self._idle = [_native.Context(self.model, self.threads)]
-        self.kernels = self._idle[0].kernels
+        self._idle = _native.Pool()
+        self.try_decode = self._idle.try_decode
+        first = self.acquire()
+        self.kernels = first.kernels
+        self.release(first)
         # Traced graphs, and torch's cache of them, outlive the process. With the file's checksum
         # in it, a handle cannot come to mean another decoder.
         self.handle = f"{memoryview(self.model)[-4:].hex()}-{next(_serials)}"
@@ -88,13 +90,10 @@ class Engine:
 
     def acquire(self) -> _native.Context:
         """A context that nobody else is using, until it is given to `release`."""
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return _native.Context(self.model, self.threads)
+        return self._idle.take() or _native.Context(self.model, self.threads)
 
     def release(self, context: _native.Context) -> None:
-        self._idle.append(context)
+        self._idle.give(context)
 
 
 def find_engine(handle: str) -> Engine:
