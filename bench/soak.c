@@ -183,7 +183,9 @@ int main(int argc, char** argv) {
   rig.scenes = file ? fread(rig.readings, rig.m * sizeof(float), kMostScenes, file) : 0;
   require(rig.scenes > 0 && rig.frames >= kMemorySamples, "too few readings or frames");
   float *expected = floats(rig.scenes * n), *image = floats(n);
-  const size_t control_rows = rows_that_take(decode_directly(model, expected));
+  /* The control fits between two decodes, so that neither disturbs the other. */
+  const double decode = decode_directly(model, expected), gap = (1 / rig.rate - decode) / 2;
+  const size_t control_rows = rows_that_take(gap > 0 && gap < decode ? gap : decode);
   float *decodes = floats(rig.frames), *controls = floats(rig.frames / kFramesPerControl + 1);
 
   const csgan_stream_options options = {.deadline = 1 / rig.rate};
@@ -203,7 +205,9 @@ int main(int argc, char** argv) {
     wrong += memcmp(image, expected + received % rig.scenes * n, n * sizeof(float)) != 0;
     if (received % kFramesPerControl == 0) controls[controlled++] = time_control(control_rows);
     decodes[received++] = (float)frame.decode_time;
-    if (received * kMemorySamples >= (sampled + 1) * rig.frames) memory[sampled++] = resident_kib();
+    if (2 * received * kMemorySamples > (2 * sampled + 1) * rig.frames) {
+      memory[sampled++] = resident_kib();
+    }
   }
   const double seconds = now() - start;
   pthread_join(producer, NULL);

@@ -50,7 +50,7 @@ def table(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     build = "with CUDA" if facts["has_cuda"] else "CPU only"
     yield "Frames", f"{facts['frames']:,} in {facts['seconds']:.1f} s, on {facts['kernels']}"
     yield "Lost, reordered, wrong", "{lost}, {reordered}, {wrong}".format(**facts)
-    yield "Resident KiB, at each 5% of the run", " ".join(map(str, memory))
+    yield "Resident KiB, at 20 even intervals", " ".join(map(str, memory))
     yield "Decode time", spread("decode")
     yield "Fixed-work loop", spread("control")
     yield "Latency", times("latency", " µs", 1e6)

@@ -1,5 +1,6 @@
 """`pycsgan stream`, on pipes and on files that grow."""
 
+import dataclasses
 import json
 import os
 import resource
@@ -15,8 +16,9 @@ import numpy as np
 import pytest
 from small_decoders import running_sum
 
-from pycsgan import files
+from pycsgan import Decoder, files
 from pycsgan.cli import main
+from pycsgan.runtime.program import Instruction, Op
 
 COUNTS = np.random.default_rng(0).integers(0, 2**16, (300, 10)).astype(">u2")
 IMAGES = COUNTS[:, ::2].astype(np.float32) - COUNTS[:, 1::2]
@@ -98,7 +100,7 @@ def test_pipes_in_and_out_with_a_partial_last_frame():
     np.testing.assert_array_equal(np.frombuffer(images, "<f4").reshape(-1, 5), IMAGES[:-1])
     assert process.returncode == 3
     assert b"Decoded 299 frames" in said
-    assert b"ended with 7 readings and 1 byte of the 10 readings in a frame" in said
+    assert b"ended with 7 readings and 1 byte of a frame's 10 readings" in said
 
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
@@ -112,6 +114,21 @@ def test_an_interrupt_loses_nothing_that_was_sent(kind):
     assert live == b"0: 0.0 frames/s; latency p50 0.00, p99 0.00, max 0.00 ms; 0 missed 5 ms\n"
     assert (process.returncode, facts["interrupted"]) == (130, True)
     np.testing.assert_array_equal(np.load("out.npy"), np.tile(IMAGES, (10, 1)))
+
+
+def test_a_second_interrupt_abandons_a_decode_that_would_take_hours():
+    program = running_sum().program
+    loop = [Instruction(Op.REPEAT, count=2**29, length=1), Instruction(Op.MAP, program.residual)]
+    slow = dataclasses.replace(program, instructions=program.instructions + loop)
+    Decoder.from_program(slow).save("camera.csgan")
+    with start("counts.bin -o out.npy --progress") as process:
+        process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        waiting = (line for line in process.stderr if b"Ctrl-C again" in line)
+        next(waiting), next(waiting), next(waiting)
+        process.send_signal(signal.SIGINT)
+        assert b"not in the output" in process.stderr.read()
+    assert process.returncode == 130
 
 
 def test_a_full_disk_leaves_the_frames_that_fitted():
@@ -144,6 +161,9 @@ def test_a_recording_that_starts_again_is_an_error_after_its_frames(fault):
         ("counts.bin -o out.npy --status camera.csgan", "never replaces"),
         ("counts.bin -o out.npy --status out.npy", "same name"),
         ("counts.bin -o out.png", "name a .npy"),
+        ("counts.bin -o missing/out.npy", "no folder"),
+        ("counts.bin -o .", "is a folder"),
+        (". -o out.npy", "is a folder"),
         ("missing.bin -o out.npy", "no file missing.bin"),
         ("y.npy -o out.npy", "use pycsgan decode"),
         ("disguised -o out.npy", "use pycsgan decode"),

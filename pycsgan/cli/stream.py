@@ -150,7 +150,7 @@ def _ending(done: "Streamed", readings: int) -> str:
     spare = f" and {console.counted(done.spare_bytes, 'byte')}" * bool(done.spare_bytes)
     return (
         f"{done.decoded.source}, which ended with {console.counted(done.stats.partial, 'reading')}"
-        f"{spare} of the {readings} readings in a frame"
+        f"{spare} of a frame's {readings} readings"
     )
 
 

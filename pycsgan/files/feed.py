@@ -124,6 +124,8 @@ def open_feed(
         raise _not_raw(name)
     if not standard and not os.path.exists(name):
         raise FileNotFoundError(f"there is no file {name}; start its writer first")
+    if not standard and os.path.isdir(name):
+        raise IsADirectoryError(f"{name} is a folder; name the file of readings in it")
     kind = raw_type(name, dtype, byte_order)
 
     def open_at_once(path: str, flags: int) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from pycsgan.files.containers import Source
 from pycsgan.files.feed import STANDARD
 from pycsgan.files.writers import RAW_SUFFIXES
+from pycsgan.runtime.atomic import checked_target
 
 _PIXEL = np.dtype("<f4")
 
@@ -81,7 +82,9 @@ def growing(output: Source) -> Iterator[Growing]:
     if path.is_file():
         raise FileExistsError(f"{path} exists, and a stream never replaces a file; name a new one")
     is_new = not path.exists()
-    with io.FileIO(path, "x" if is_new else "w") as file:
+    if is_new or path.is_dir():
+        checked_target(path)
+    with io.FileIO(str(path), "x" if is_new else "w") as file:
         target = Growing(file, str(path), is_new)
         try:
             yield target

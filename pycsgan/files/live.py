@@ -61,10 +61,19 @@ def decode_live(
     if limit is not None and limit < 1:
         raise ValueError(f"{setting('limit')} must be at least 1; got {limit}")
     check_apart([output, status], [])
-    reading = {"byte_order": byte_order, "skip": skip, "idle": idle, "stopped": stopped}
     with ExitStack() as stack:
         most = limit and limit * decoder.readings
-        feed = stack.enter_context(open_feed(source, dtype, most=most, **reading))
+        feed = stack.enter_context(
+            open_feed(
+                source,
+                dtype,
+                byte_order=byte_order,
+                skip=skip,
+                most=most,
+                idle=idle,
+                stopped=stopped,
+            )
+        )
         images = stack.enter_context(growing_images(output, decoder.shape))
         log = None if status is None else stack.enter_context(growing(status))
         if log is not None:
