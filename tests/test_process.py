@@ -106,6 +106,19 @@ for attempt in range(2):
     assert run_script(script, tmp_path).split() == ["stopped"] * 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the address space's size from /proc")
+def test_a_widely_padded_convolution_reserves_its_padding_once(tmp_path):
+    script = """import resource, numpy as np, pycsgan
+from pycsgan.runtime.program import Geometry, Instruction, Op, Program
+geometry = Geometry((1, 1, 1), (2, 2, 1), stride=(2800, 2800))
+steps = [Instruction(Op.CONV, 1, 0, weight=0, geometry=geometry)]
+program = Program((4,), [1, 4], [np.ones(1), np.eye(4)[0]], steps, 0, 1, 0, -1, 0, 1)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 200_000_000,) * 2)
+print(pycsgan.Decoder.from_program(program, threads=1)([[2], [3]]).tolist())"""
+    assert run_script(script, tmp_path) == str([[2.0, 0.0, 0.0, 0.0], [3.0, 0.0, 0.0, 0.0]])
+
+
 def test_the_callers_floating_point_mode_is_kept():
     decoder = pycsgan.load("mnist-5")
     denormal = np.full(decoder.readings, 1e-40, np.float32)

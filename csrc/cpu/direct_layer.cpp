@@ -67,10 +67,12 @@ class DirectLayer final : public Layer {
     }
     src_stride_ = frame_stride(row_pitch_ * y_.padded);
     // Enough frames to fill the tiles, and few enough that their inputs are still in L2 when the
-    // next phase reads them.
+    // next phase reads them. Padded inputs and addresses are kept for each, so large ones go alone.
+    constexpr size_t kMostPadded = 1 << 22, kMostAddresses = 1 << 16;
     const size_t pixels = size_t(y_.phases[0].count) * x_.phases[0].count;
     batch_ = std::min({max_frames, std::max(divide_up(96, pixels), 16384 / src_stride_),
-                       std::max<size_t>(1, kMaxFrameFloats / src_stride_)});
+                       divide_up(kMostPadded, src_stride_),
+                       divide_up(kMostAddresses, filter.dst_size() / filter.outputs)});
 
     size_t weight_count = 0;
     for (const AxisPhase& y : y_.phases) {
