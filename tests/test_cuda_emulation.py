@@ -274,9 +274,11 @@ def test_calls_on_streams(asan, check, kernels):
 
 
 @pytest.mark.parametrize("kernels", ["cluster2,block", "overlap:x"])
-def test_streams_warm_starts_and_counts(asan, kernels):
-    program, env = asan.runner.with_name("csgan_interface_checks"), asan.options("", sms=1)["env"]
-    check_interface(program, asan.folder, 12, "cuda", kernels, env=env)
+def test_streams_warm_starts_and_counts(asan, tsan, kernels):
+    for emulator in (asan, tsan):
+        program = emulator.runner.with_name("csgan_interface_checks")
+        env = emulator.options("", sms=1)["env"]
+        check_interface(program, emulator.folder, 12, "cuda", kernels, env=env)
 
 
 def test_a_streams_copies_overlap_its_kernels(asan):
@@ -371,6 +373,7 @@ def test_no_races(tsan, kernels):
         tsan.check([EVERYTHING], at_four(kernels), 2)
     else:
         names = ["adam", "select", "flags", "maps_in_place", "npgd-1", "resample-up"]
+        names.append("detector-interleaved")
         tsan.check([EVERYTHING, *(BY_NAME[name] for name in names)], kernels, 1)
 
 

@@ -7,6 +7,7 @@ from importlib import resources
 import numpy as np
 import pytest
 import torch
+from native_runner import check_interface, compile_c
 from small_decoders import READINGS, SHAPE, assert_decodes, randn, small_decoder
 from torch import nn
 
@@ -235,3 +236,8 @@ def test_pinned_kernels_repeat_exactly(digits, precision):
     for count in (1, 12, 300):
         y = np.resize(first.measure(digits), (count, first.readings))
         np.testing.assert_array_equal(first(y), second(y))
+
+
+@pytest.mark.parametrize("kernels", ["", _LAYERS])
+def test_streams_warm_starts_and_counts_from_c(tmp_path, kernels):
+    check_interface(compile_c("interface_checks", tmp_path), tmp_path, 2000, "cuda", kernels)
