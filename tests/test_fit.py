@@ -6,7 +6,7 @@ import torch
 
 import pycsgan
 from pycsgan import metrics
-from pycsgan.models.unrolled import Layout
+from pycsgan.models.layout import Layout
 from pycsgan.runtime.program import Status
 from pycsgan.runtime.readout import Readout
 from pycsgan.training.linear import fit_linear
@@ -71,6 +71,7 @@ def test_training_beats_the_linear_estimate_that_it_starts_from(decoder):
     [
         ((67,), None),
         ((9, 18), "high"),
+        ((7, 5), None),
         ((3, 5, 6), None),
         ((6, 5, 3), 30),
         ((1, 4, 5), None),
@@ -78,6 +79,8 @@ def test_training_beats_the_linear_estimate_that_it_starts_from(decoder):
     ],
 )
 def test_the_decoder_computes_what_was_trained(shape, snr_db, monkeypatch):
+    if len(shape) < 3:
+        monkeypatch.setattr("pycsgan.training.architecture._CODES", [(0, 16)])
     recipes = []
     validate = UnrolledRecipe.validate
     monkeypatch.setattr(UnrolledRecipe, "validate", lambda r: recipes.append(r) or validate(r))
@@ -87,7 +90,7 @@ def test_the_decoder_computes_what_was_trained(shape, snr_db, monkeypatch):
     decoder = fit(images, gaussian(images[0].size // 3, images[0].size), steps=6, snr_db=snr_db)
     y = decoder.measure(images[:5])
     y += np.random.default_rng(0).normal(0, [[0], [0], [0.3], [1], [10]], y.shape)
-    trained = recipes[-1].decode_all(recipes[-1].best, torch.tensor(y))
+    trained = recipes[-1].problem.decode_all(recipes[-1].best, torch.tensor(y))
     np.testing.assert_allclose(decoder.decode(y).image, trained, atol=1e-3)
 
 

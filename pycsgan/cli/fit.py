@@ -10,11 +10,21 @@ import numpy as np
 
 import pycsgan
 from pycsgan.cli import console, info, options
+from pycsgan.operators.grid import Grid
 from pycsgan.operators.walsh import ORDERINGS
 from pycsgan.runtime.atomic import checked_target
 from pycsgan.runtime.detector import Detector
 
-_TRAINING = ("minutes", "steps", "seed", "method", "snr_db", "iterations", "batch_size", "report")
+_TRAINING = (
+    "minutes",
+    "steps",
+    "seed",
+    "method",
+    "snr_db",
+    "latency_ms",
+    "iterations",
+    "batch_size",
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -27,6 +37,7 @@ def add_parser(subparsers: Any) -> None:
         "scenes/ A.npy -o camera.csgan",
         "photos.zip rig.mat:Phi --order F --size 32 --grey --minutes 20 -o camera.csgan",
         "scenes/ --hadamard 128 --scheme interleaved --dark 200 --light unknown -o camera.csgan",
+        "photos/ phi.mat --order F --block 33 --frame 480x640 --size 180 --grey -o camera.csgan",
         "scenes/ --learn 25 --patterns binary -o camera.csgan",
     )
     parser.add_argument("images", metavar="IMAGES", help=options.IMAGES_HELP)
@@ -47,7 +58,10 @@ def add_parser(subparsers: Any) -> None:
         "--snr-db", type=_snr, metavar="DB|high", help="the sensor's SNR, if known; high if quiet"
     )
     group.add_argument("--method", help="unrolled (the default), or one of the paper's recipes")
-    group.add_argument("--iterations", type=int, metavar="N", help="NPGD iterations (default: 3)")
+    group.add_argument(
+        "--latency-ms", type=float, metavar="MS", help="the most that a frame may take on one core"
+    )
+    group.add_argument("--iterations", type=int, metavar="N", help="(default: by the budget)")
     group.add_argument("--batch-size", type=int, metavar="N", help="images in a step")
     group.add_argument(
         "--checkpoint", metavar="FILE", help="keep this (default: OUT.unfinished, until the end)"
@@ -79,6 +93,12 @@ def _add_sensor(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--block", type=options.sides, metavar="HxW", help="MATRIX measures each such block"
+    )
+    group.add_argument(
+        "--frame",
+        type=options.sides,
+        metavar="HxW",
+        help="with --block, the camera's frame (default: the images' size)",
     )
     group.add_argument(
         "--ordering",
@@ -124,7 +144,7 @@ def run(arguments: Namespace) -> None:
             detector=detector,
             checkpoint=checkpoint,
             progress=console.shows_progress(arguments),
-            **options.given(arguments, *_TRAINING, "patterns", "device", "threads"),
+            **options.given(arguments, *_TRAINING, "report", "patterns", "device", "threads"),
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt("The same command resumes" * Path(checkpoint).exists()) from None
@@ -150,6 +170,7 @@ def _check_options(arguments: Namespace) -> None:
     """An option that would be ignored is a misunderstanding, and training takes long."""
     needs = {
         "block": ["matrix"],
+        "frame": ["block"],
         "order": ["matrix", "hadamard"],
         "ordering": ["hadamard"],
         "first_row": ["ordering"],
@@ -190,4 +211,7 @@ def _sensor(arguments: Namespace, images: np.ndarray) -> Any:
     matrix = read_matrix(arguments.matrix, arguments.block or shape, order=arguments.order)
     if arguments.block is None:
         return matrix
+    if arguments.frame is not None:
+        grid = Grid.of(shape)
+        shape = grid.resized(*grid.sides("--frame", arguments.frame))
     return operators.blockwise(matrix, shape, arguments.block)

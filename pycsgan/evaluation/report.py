@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from pycsgan.evaluation.faults import Diagnosis, diagnose
-from pycsgan.evaluation.latency import Timing, benchmark
 from pycsgan.evaluation.page import render
 from pycsgan.evaluation.quality import Quality, compare
 from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.atomic import write_atomically
 from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.latency import Timing, benchmark
 
 _SHOWN_FRAMES = 8
 

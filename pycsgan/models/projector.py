@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.models.layers import SIGNED, UNIT, PixelRange, Rescale
+from pycsgan.models.layout import Layout
 from pycsgan.models.onenet import CompactNetwork, PublishedNetwork
 from pycsgan.models.tensor_file import TensorFormat
-from pycsgan.models.unrolled import Layout
 
 NETWORKS: dict[str, type[CompactNetwork | PublishedNetwork]] = {
     "compact": CompactNetwork,

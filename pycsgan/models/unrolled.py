@@ -1,171 +1,157 @@
-"""The networks of the default recipe: a pseudo-inverse G⁺ and a generator G, both given y.
+"""The networks of the default recipe. Each iteration has a projector G(G⁺(·)) of its own.
 
-The latent has spatial extent. It holds the estimate itself, its features at each scale and a short
-code for the whole image, so G adds to the estimate and need not redraw it.
+G⁺ adds what the last data step found to a latent that passes from one iteration to the next, and G
+turns the latent into a correction, so it need not redraw the image. The first iterations may keep
+the latent as one code for the whole image. The rest keep a feature map with a cell for each patch.
+All values here are standardised.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
 from pycsgan.operators.grid import Grid
 
-_CODE = 128
-_WIDTHS = (16, 32, 64)  # Channels at each halving, the last repeating: whole SIMD vectors.
-_COARSEST_CELLS = 64  # Halving stops here, which bounds the dense layers for any image size.
-_SAMPLED_READINGS = 256  # The estimate holds the rest, and dense layers on them would be huge.
-_SLOPE = 0.1
-
-Latent = tuple[list[Tensor], Tensor]
-"""The feature maps from fine to coarse, and the code."""
+SLOPE = 0.1
+_MOST_PATCHED_CHANNELS = 8
+_TAPS = 9  # 3x3 on an image, and in a row on a signal.
 
 
 @dataclass(frozen=True)
-class Layout:
-    """How images of a user's shape are seen as (channels, height, width)."""
+class Architecture:
+    """The sizes of a default decoder's networks."""
 
-    shape: tuple[int, ...]
-
-    @property
-    def channels_last(self) -> bool:
-        """Whether the last axis is short enough, and the shortest, to be taken for colour."""
-        return Grid.of(self.shape).trailing > 1
-
-    @property
-    def planes(self) -> tuple[int, int, int]:
-        """Channels, height and width. A signal is one row; further axes count as channels."""
-        grid = Grid.of(self.shape)
-        return grid.channels, grid.height, grid.width
-
-    def to_planes(self, images: Tensor) -> Tensor:
-        """Turn a batch of images, flat or not, into (B, channels, height, width)."""
-        channels, height, width = self.planes
-        if self.channels_last:
-            return images.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
-        return images.reshape(-1, channels, height, width)
-
-    def from_planes(self, planes: Tensor) -> Tensor:
-        """Undo `to_planes`, giving (B, *shape)."""
-        images = planes.permute(0, 2, 3, 1) if self.channels_last else planes
-        return images.reshape(-1, *self.shape)
-
-
-@dataclass(frozen=True)
-class _Halving:
-    """One step down the scales, which a transposed convolution undoes exactly."""
-
-    fine: tuple[int, int, int]
-    coarse: tuple[int, int, int]
+    global_iterations: int
+    code: int
+    """The length of the global iterations' latent."""
+    local_iterations: int
+    width: int
+    """The channels of the local iterations' latent."""
+    blocks: int
+    """Residual pairs of convolutions in each local iteration."""
 
     @property
-    def window(self) -> tuple[tuple[int, int], tuple[int, int], tuple[int, int]]:
-        """Kernel, stride and padding: 4 taps on an even axis, 3 on an odd one."""
-        rows, columns = ((1, 1, 0) if s == 1 else (4 - s % 2, 2, 1) for s in self.fine[1:])
-        return (rows[0], columns[0]), (rows[1], columns[1]), (rows[2], columns[2])
+    def iterations(self) -> int:
+        return self.global_iterations + self.local_iterations
+
+    @property
+    def cell_cost(self) -> int:
+        """The multiplications for one cell of the feature map, over all iterations."""
+        return self.local_iterations * self.blocks * 2 * _TAPS * self.width**2
 
 
-def _halvings(planes: tuple[int, int, int]) -> list[_Halving]:
-    halvings: list[_Halving] = []
-    while not halvings or planes[1] * planes[2] > _COARSEST_CELLS:
-        width = _WIDTHS[min(len(halvings), len(_WIDTHS) - 1)]
-        halvings.append(_Halving(planes, (width, (planes[1] + 1) // 2, (planes[2] + 1) // 2)))
-        planes = halvings[-1].coarse
-    return halvings
+class Patches(nn.Module):
+    """Cuts flat images into patches, and joins them. Edges are repeated to fill the last ones."""
 
+    cutting: Tensor
+    joining: Tensor
 
-class PseudoInverse(nn.Module):
-    """G⁺: from a standardised estimate and standardised readings to the latent."""
-
-    def __init__(self, planes: tuple[int, int, int], readings: int) -> None:
+    def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        halvings = _halvings(planes)
-        self.down = nn.ModuleList(nn.Conv2d(h.fine[0], h.coarse[0], *h.window) for h in halvings)
-        self.summarise = nn.Linear(math.prod(halvings[-1].coarse), _CODE)
-        self.condition = nn.Linear(readings, _CODE, bias=False)
-
-    def forward(self, x: Tensor, readings: Tensor) -> Latent:
-        features = []
-        for layer in self.down:
-            x = leaky_relu(layer(x), _SLOPE)
-            features.append(x)
-        code = self.summarise(x.permute(0, 2, 3, 1).flatten(1)) + self.condition(readings)
-        return features, leaky_relu(code, _SLOPE)
-
-
-class Generator(nn.Module):
-    """G: from the latent and standardised readings to a correction, which starts as zero."""
-
-    def __init__(self, planes: tuple[int, int, int], readings: int) -> None:
-        super().__init__()
-        halvings = _halvings(planes)
-        self.coarsest = halvings[-1].coarse
-        self.mix = nn.Linear(_CODE, _CODE)
-        self.condition = nn.Linear(readings, _CODE, bias=False)
-        self.spread = nn.Linear(_CODE, math.prod(self.coarsest))
-        self.up = nn.ModuleList(
-            nn.ConvTranspose2d(h.coarse[0], h.fine[0], *h.window) for h in reversed(halvings)
+        grid = Grid.of(shape)
+        self.kernel = (1, _TAPS) if grid.height == 1 else (3, 3)
+        sides = (1, 4) if grid.height == 1 else (2, 2)
+        down, across = sides if grid.channels <= _MOST_PATCHED_CHANNELS else (1, 1)
+        self.shape = (
+            -(-grid.height // down),
+            -(-grid.width // across),
+            down * across * grid.channels,
         )
-        for parameter in self.up[-1].parameters():
-            nn.init.zeros_(parameter)
+        """Rows and columns of patches, and the values in one."""
+        pixels = grid.positions().transpose(1, 2, 0, 3).reshape(grid.height, grid.width, -1)
+        filled = np.pad(
+            pixels, [(0, -grid.height % down), (0, -grid.width % across), (0, 0)], "edge"
+        )
+        cutting = filled.reshape(self.shape[0], down, self.shape[1], -1).swapaxes(1, 2).ravel()
+        # A pixel's own place comes before its repeats.
+        joining = np.unique(cutting, return_index=True)[1]
+        self.register_buffer("cutting", torch.tensor(cutting), persistent=False)
+        self.register_buffer("joining", torch.tensor(joining), persistent=False)
 
-    def forward(self, latent: Latent, readings: Tensor) -> Tensor:
-        features, code = latent
-        channels, height, width = self.coarsest
-        code = leaky_relu(self.mix(code) + self.condition(readings), _SLOPE)
-        x = self.spread(code).reshape(-1, height, width, channels).permute(0, 3, 1, 2)
-        for layer, feature in zip(self.up, reversed(features), strict=True):
-            x = layer(leaky_relu(x + feature, _SLOPE))
-        return x
+    def cut(self, images: Tensor) -> Tensor:
+        """From (B, n) to (B, rows, columns, values)."""
+        return images.index_select(1, self.cutting).view(-1, *self.shape)
+
+    def join(self, patches: Tensor) -> Tensor:
+        return patches.flatten(1).index_select(1, self.joining)
 
 
-class Projector(nn.Module):
-    """G(G⁺(w, y), y), in the user's units and layout.
+class GlobalInverse(nn.Module):
+    """G⁺ for the code, from the whitened readings that the estimate leaves unexplained."""
 
-    Pixels are standardised by `centre` and `deviation`, readings by the affine `standardiser`. If
-    its weight is just a gain for each reading, the networks are given an even sample of them.
-    Results are clamped to `bounds`, either of which may be None.
-    """
+    def __init__(self, readings: int, code: int) -> None:
+        super().__init__()
+        self.read = nn.Linear(readings, code)
+        self.first, self.second = nn.Linear(code, code), nn.Linear(code, code)
 
-    weight: Tensor
-    bias: Tensor
+    def forward(self, code: Tensor | None, misfit: Tensor) -> Tensor:
+        latent: Tensor = self.read(misfit) if code is None else code + self.read(misfit)
+        latent = latent + self.second(self.first(latent).relu())
+        return latent
+
+
+class LocalProjector(nn.Module):
+    """G⁺ and G for the feature map, which is (B, rows, columns, channels)."""
+
+    def __init__(self, patches: Patches, width: int, blocks: int) -> None:
+        super().__init__()
+        values = patches.shape[2]
+        padding = patches.kernel[0] // 2, patches.kernel[1] // 2
+        self.read = nn.Linear(2 * values, width)
+        self.convolutions = nn.ModuleList(
+            nn.Conv2d(width, width, patches.kernel, padding=padding) for _ in range(2 * blocks)
+        )
+        self.generator = _silent(nn.Linear(width, values))
+
+    @property
+    def pairs(self) -> list[tuple[nn.Conv2d, nn.Conv2d]]:
+        layers = cast(list[nn.Conv2d], list(self.convolutions))
+        return list(zip(layers[::2], layers[1::2], strict=True))
+
+    def inverse(self, features: Tensor | None, estimate: Tensor, change: Tensor) -> Tensor:
+        """`estimate` and the `change` that the last data step made to it come as patches."""
+        x: Tensor = self.read(torch.cat([estimate, change], -1))
+        x = (x if features is None else x + features).permute(0, 3, 1, 2)
+        for first, second in self.pairs:
+            x = x + second(leaky_relu(first(x), SLOPE))
+        return x.permute(0, 2, 3, 1)
+
+
+class Networks(nn.Module):
+    """Every iteration's networks. Unless `positional`, the weights suit images of any size."""
+
+    global_inverses: Sequence[GlobalInverse]
+    local_projectors: Sequence[LocalProjector]
 
     def __init__(
-        self,
-        shape: Sequence[int],
-        standardiser: tuple[Tensor, Tensor],
-        centre: float,
-        deviation: float,
-        bounds: tuple[float | None, float | None],
+        self, architecture: Architecture, shape: tuple[int, ...], readings: int, positional: bool
     ) -> None:
         super().__init__()
-        self.layout = Layout(tuple(shape))
-        self.centre, self.deviation, self.bounds = centre, deviation, bounds
-        sampled = standardiser[0].ndim == 1
-        self.stride = math.ceil(len(standardiser[1]) / _SAMPLED_READINGS) if sampled else 1
-        for name, value in zip(("weight", "bias"), standardiser, strict=True):
-            self.register_buffer(name, value[:: self.stride].float(), persistent=False)
-        self.inverse = PseudoInverse(self.layout.planes, len(self.bias))
-        self.generator = Generator(self.layout.planes, len(self.bias))
+        self.architecture, self.patches = architecture, Patches(shape)
+        code, width = architecture.code, architecture.width
+        self.global_inverses = nn.ModuleList(  # type: ignore[assignment]
+            GlobalInverse(readings, code) for _ in range(architecture.global_iterations)
+        )
+        if architecture.global_iterations:
+            self.global_generator = _silent(nn.Linear(code, math.prod(shape)))
+        self.local_projectors = nn.ModuleList(  # type: ignore[assignment]
+            LocalProjector(self.patches, width, architecture.blocks)
+            for _ in range(architecture.local_iterations)
+        )
+        # The first feature map, from which convolutions can tell where in the image they are.
+        cells = math.prod(self.patches.shape[:2])
+        self.places = nn.Parameter(torch.zeros(cells * width)) if positional else None
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, w: Tensor, y: Tensor) -> Tensor:
-        return self.project(w, self.standardise(y))
 
-    def standardise(self, y: Tensor) -> Tensor:
-        """Whiten the readings. This cancels large terms, so it needs full precision."""
-        if self.weight.ndim == 1:
-            return y[:, :: self.stride] * self.weight + self.bias
-        return torch.nn.functional.linear(y, self.weight, self.bias)
-
-    def project(self, w: Tensor, readings: Tensor) -> Tensor:
-        """Project `w`, given standardised readings. The networks may run in reduced precision."""
-        x = self.layout.to_planes((w - self.centre) * (1 / self.deviation))
-        correction = self.generator(self.inverse(x, readings), readings)
-        return self.clamp(w + self.layout.from_planes(correction * self.deviation))
-
-    def clamp(self, images: Tensor) -> Tensor:
-        """Keep pixels within the bounds, if there are any."""
-        return images if self.bounds == (None, None) else images.clamp(*self.bounds)
+def _silent(layer: nn.Linear) -> nn.Linear:
+    """Training then starts from the linear estimate."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer

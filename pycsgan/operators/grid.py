@@ -46,6 +46,10 @@ class Grid:
     def size(self) -> int:
         return math.prod(self.axes)
 
+    def resized(self, height: int, width: int) -> tuple[int, ...]:
+        """The shape of an image with these channels, and another height and width."""
+        return tuple(size for size in (self.leading, height, width, self.trailing) if size > 1)
+
     def positions(self) -> np.ndarray:
         """Each pixel's place in the flat image."""
         return np.arange(self.size).reshape(self.axes)

@@ -93,11 +93,14 @@ class Gather(LinearMap):
     def __init__(self, table: np.ndarray, size: int) -> None:
         super().__init__(table.size, size)
         self.table = table.ravel().astype(np.int64)
-        self._blanks = np.flatnonzero(self.table < 0)
+        self._places, self._blanks = self.table.clip(min=0), np.flatnonzero(self.table < 0)
 
     def apply(self, rows: Any) -> Any:
-        result = rows[:, self._like(rows, "table")]
-        result[:, self._like(rows, "_blanks")] = 0
+        places = self._like(rows, "_places")
+        # Indexing a tensor has a backward pass that is several times slower.
+        result = rows.index_select(1, places) if is_tensor(rows) else rows[:, places]
+        if self._blanks.size:
+            result[:, self._like(rows, "_blanks")] = 0
         return result
 
     def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:

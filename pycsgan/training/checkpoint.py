@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,6 +68,11 @@ class Checkpoint:
                 f"checkpoint {self.path} belongs to another run: {'; '.join(differences)}. "
                 "Repeat the first run's arguments, or name another checkpoint"
             )
+
+
+def saved_settings(path: Path) -> dict[str, Any]:
+    """The settings of the run that wrote a checkpoint."""
+    return dict(_FORMAT.read(path)[0]["settings"])
 
 
 def _fingerprint(value: object) -> object:

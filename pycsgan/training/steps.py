@@ -10,12 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pycsgan.lowering import graph
 from pycsgan.lowering.builder import ProgramBuilder
-from pycsgan.lowering.emit import emit
 from pycsgan.operators.maps import LinearMap, as_map
 from pycsgan.runtime.program import FULL_PRECISION, LAYERS, Activation, Op
-from pycsgan.solvers.iteration import readings
 from pycsgan.training.linear import LinearModel
 
 # Noise is judged in the directions whose variance is near that of the one this far from the least.
@@ -29,11 +26,15 @@ class DataSteps(nn.Module, ABC):
     """The linear estimate, and steps that bring an image closer to its readings."""
 
     matrix: Tensor | LinearMap
+    mean: Tensor
+    mean_readings: Tensor
 
     def __init__(self, linear: LinearModel) -> None:
         super().__init__()
         self.linear = linear
-        self._hold(matrix=linear.matrix)
+        self._hold(
+            matrix=linear.matrix, mean=linear.mean, mean_readings=linear.matrix @ linear.mean
+        )
 
     def measure(self, x: Tensor) -> Tensor:
         return x @ self.matrix.T
@@ -45,10 +46,21 @@ class DataSteps(nn.Module, ABC):
     def start(self, y: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def step(self, x: Tensor, y: Tensor, settings: Tensor) -> Tensor: ...
+    def step(self, x: Tensor, misfit: Tensor, settings: Tensor) -> Tensor:
+        """The new image, given the old one and its `y - A x`."""
 
     @abstractmethod
-    def write_start(self, builder: ProgramBuilder) -> int: ...
+    def _write_start(self, builder: ProgramBuilder, mean: int) -> int: ...
+
+    def write_start(self, builder: ProgramBuilder) -> int:
+        """Gives the buffer of the linear estimate, which is a step from the mean image."""
+        mean = builder.compute(Op.MAP, len(self.mean), bias=self.linear.mean.numpy())
+        return self._write_start(builder, mean)
+
+    def write_departure(self, builder: ProgramBuilder) -> int:
+        """Gives the buffer of `y - A mean`, which the builder writes only once."""
+        expected = builder.matrix @ self.linear.mean.numpy()
+        return builder.compute(Op.MAP, len(expected), builder.readings, bias=-expected)
 
     @abstractmethod
     def write_step(self, builder: ProgramBuilder, x: int, settings: Tensor) -> tuple[int, int]:
@@ -73,25 +85,22 @@ class FixedSteps(DataSteps):
     """`x + size * K (y - A x)`, with K the Wiener gain at the usual noise."""
 
     gain: Tensor | LinearMap
-    offset: Tensor
 
     def __init__(self, linear: LinearModel) -> None:
         super().__init__(linear)
-        gain, offset = linear.start
-        self._hold(gain=gain, offset=offset)
+        self._hold(gain=linear.gain)
 
     def first_settings(self, count: int) -> Tensor:
         return torch.ones(count, 1)
 
     def start(self, y: Tensor) -> Tensor:
-        return self.offset + y @ self.gain.T
+        return self.mean + (y - self.mean_readings) @ self.gain.T
 
-    def step(self, x: Tensor, y: Tensor, settings: Tensor) -> Tensor:
-        return x + settings[0] * (y - self.measure(x)) @ self.gain.T
+    def step(self, x: Tensor, misfit: Tensor, settings: Tensor) -> Tensor:
+        return x + (settings[0] * misfit) @ self.gain.T
 
-    def write_start(self, builder: ProgramBuilder) -> int:
-        estimate = graph.dense(readings(builder), self._gain)
-        return emit(builder, graph.affine(estimate, shift=self.linear.start[1].numpy()))[0].buffer
+    def _write_start(self, builder: ProgramBuilder, mean: int) -> int:
+        return in_full_precision(builder, self._gain, self.write_departure(builder), addend=mean)
 
     def write_step(self, builder: ProgramBuilder, x: int, settings: Tensor) -> tuple[int, int]:
         misfit = builder.misfit(x)
@@ -114,7 +123,6 @@ class NoiseAwareSteps(DataSteps):
     returned.
     """
 
-    mean: Tensor
     variances: Tensor
     weights: Tensor
 
@@ -126,7 +134,7 @@ class NoiseAwareSteps(DataSteps):
         scaled = torch.from_numpy(variances / self.unit**2)
         quiet = scaled.sort().values[:_QUIET_DIRECTIONS][-1]
         weights = (quiet / (scaled + quiet)).square()
-        self._hold(mean=linear.mean, variances=scaled, weights=weights / weights.sum())
+        self._hold(variances=scaled, weights=weights / weights.sum())
         departures = (held_out.flatten(1).double() - linear.mean) @ linear.matrix.T
         clean = self._along_axes(departures).square() @ self.weights.double()
         self.threshold = max(clean.quantile(_CLEAN_SHARE).item(), quiet.item())
@@ -138,9 +146,9 @@ class NoiseAwareSteps(DataSteps):
     def start(self, y: Tensor) -> Tensor:
         return self.mean + self._correction(*self._first_look(y), 1.0)
 
-    def step(self, x: Tensor, y: Tensor, settings: Tensor) -> Tensor:
+    def step(self, x: Tensor, misfit: Tensor, settings: Tensor) -> Tensor:
         size, slope, threshold = self._unpacked(settings)
-        return x + self._correction(*self._look(y - self.measure(x), slope, threshold), size)
+        return x + self._correction(*self._look(misfit, slope, threshold), size)
 
     def finish(self, x: Tensor, y: Tensor, start: Tensor) -> Tensor:
         return torch.where(self.loudness(y)[:, None] > self.loudest, start, x)
@@ -149,8 +157,7 @@ class NoiseAwareSteps(DataSteps):
         """Each frame's first ρ."""
         return self._first_look(y)[1][:, 0]
 
-    def write_start(self, builder: ProgramBuilder) -> int:
-        mean = builder.compute(Op.MAP, len(self.mean), bias=self.linear.mean.numpy())
+    def _write_start(self, builder: ProgramBuilder, mean: int) -> int:
         return self._write_correction(builder, mean, *self._write_first_look(builder), 1.0)
 
     def write_step(self, builder: ProgramBuilder, x: int, settings: Tensor) -> tuple[int, int]:
@@ -178,11 +185,11 @@ class NoiseAwareSteps(DataSteps):
         return along, (slope * (along.square() @ self.weights - threshold)).relu()[:, None]
 
     def _first_look(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        return self._look(y - self.measure(self.mean), 1.0, self.threshold)
+        return self._look(y - self.mean_readings, 1.0, self.threshold)
 
     def _correction(self, along: Tensor, noise: Tensor, size: Any) -> Tensor:
         kept = along * self.variances / (self.variances + noise)
-        correction: Tensor = self.gain.apply(kept) * (size * self.unit)
+        correction: Tensor = self.gain.apply(kept * (size * self.unit))
         return correction
 
     def _write_look(
@@ -195,10 +202,7 @@ class NoiseAwareSteps(DataSteps):
         return along, builder.compute(Op.SUM_SQUARES, 1, weighted, **excess)
 
     def _write_first_look(self, builder: ProgramBuilder) -> tuple[int, int]:
-        """It depends on the readings alone, so the builder writes it only once."""
-        expected = builder.matrix @ self.linear.mean.numpy()
-        misfit = builder.compute(Op.MAP, len(expected), builder.readings, bias=-expected)
-        return self._write_look(builder, misfit, 1.0, self.threshold)
+        return self._write_look(builder, self.write_departure(builder), 1.0, self.threshold)
 
     def _write_correction(
         self, builder: ProgramBuilder, x: int, along: int, noise: int, size: float

@@ -23,7 +23,7 @@ from pycsgan.runtime.program import Op, Status
 from pycsgan.solvers.iteration import readings
 from pycsgan.solvers.unusual import flag_above
 from pycsgan.training.noise import contrast
-from pycsgan.training.unrolled import UnrolledRecipe
+from pycsgan.training.problem import Problem
 
 _USUAL_SHARE = 0.999
 # Shares of the mean contrast. A dim frame's misfit is judged as if it had one of the allowances
@@ -32,7 +32,7 @@ _DIM_ALLOWANCES, _LEAST_MISFIT, _LEAST_CONTRAST = (0.3, 0.1, 0.03), 1e-4, 1e-9
 _NOISE_IN_THE_DARK = 0.03  # The share of the tolerated noise's power that even a blank frame has.
 _LEAST_BRIGHTNESS = 0.02  # Of the typical one. Below this its sign means nothing.
 # Few held-out images get several draws of noise each.
-_FRAMES_WANTED, _MOST_DRAWS = 128, 4
+_FRAMES_WANTED, _VALUES_WANTED, _MOST_DRAWS = 128, 2**19, 4
 _IMAGES_WANTED, _MOST_VALUES = 700, 2**22
 _VALUES_AT_ONCE = 2**18
 
@@ -65,18 +65,18 @@ class _Scores:
 class TrustChecks:
     """Make it before the solver's instructions are written, and call `finish` after them."""
 
-    def __init__(self, builder: ProgramBuilder, recipe: UnrolledRecipe, training: Tensor) -> None:
-        self._builder, self._recipe = builder, recipe
+    def __init__(self, builder: ProgramBuilder, problem: Problem, training: Tensor) -> None:
+        self._builder, self._problem = builder, problem
         # Training images fit too well to set a limit alone, but they show rarer kinds of image.
         wanted = min(_IMAGES_WANTED, _MOST_VALUES // training[0].numel())
-        self._groups = [recipe.held_out, training[:wanted]][: 1 + (wanted > len(recipe.held_out))]
-        self._sample = recipe.measure(self._groups[-1])
+        self._groups = [problem.held_out, training[:wanted]][: 1 + (wanted > len(problem.held_out))]
+        self._sample = problem.measure(self._groups[-1])
         y = self._sample.double()
-        self._unit = max(contrast(y).mean().item(), recipe.noise.tolerated**2)
+        self._unit = max(contrast(y).mean().item(), problem.noise.tolerated**2)
         mean = y.mean(0)
         self._brightness = mean / (y @ mean).square().mean().sqrt() if mean.any() else mean
         # `evaluation` reads the whitening from the program's first sum of squares.
-        weight, bias = (part.numpy() for part in recipe.data.linear.standardiser)
+        weight, bias = (part.numpy() for part in problem.data.linear.standardiser)
         whitened = graph.dense(readings(builder), Diagonal(weight) if weight.ndim == 1 else weight)
         distance = graph.sum_squares(graph.affine(whitened, shift=bias))
         self._distance = emit(builder, distance)[0].buffer
@@ -136,15 +136,16 @@ class TrustChecks:
 
         Each set comes with the number of images behind it.
         """
-        recipe = self._recipe
+        problem = self._problem
         for images in self._groups:
-            clean = recipe.measure(images)
+            clean = problem.measure(images)
             yield len(images), clean
-            draws = range(min(math.ceil(_FRAMES_WANTED / len(images)), _MOST_DRAWS))
+            wanted = min(_FRAMES_WANTED / len(images), _VALUES_WANTED / images.numel(), _MOST_DRAWS)
+            draws = range(math.ceil(wanted))
             own = (contrast(clean.double()) / self._unit).float()[:, None]
             # A dim frame that such noise would drown cannot be told from a wrong one.
             dimmed = (2 * own + _NOISE_IN_THE_DARK).clamp(max=1)
-            for share in (dimmed if recipe.noise_aware else torch.ones(1), own):
-                level = recipe.noise.tolerated * share.sqrt()
-                noisy = [recipe.noisy_readings(images, level, seed) for seed in draws]
+            for share in (dimmed if problem.noise_aware else torch.ones(1), own):
+                level = problem.noise.tolerated * share.sqrt()
+                noisy = [problem.noisy_readings(images, level, seed) for seed in draws]
                 yield len(images), torch.cat(noisy)

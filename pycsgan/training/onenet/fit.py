@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from pycsgan.models.layers import UNIT
+from pycsgan.models.layout import Layout
 from pycsgan.models.projector import Projector
-from pycsgan.models.unrolled import Layout
 from pycsgan.training.checkpoint import History
 from pycsgan.training.fit import checked_images
 from pycsgan.training.loop import Plan, train

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.lowering.network import call_module
-from pycsgan.models.unrolled import Layout
+from pycsgan.models.layout import Layout
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.solvers.descent import Descent
 from pycsgan.solvers.npgd import Projector, build_npgd

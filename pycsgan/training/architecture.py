@@ -1,0 +1,111 @@
+"""Chooses the networks' sizes from the images, the training budget and any limit on latency."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+
+from pycsgan.models.unrolled import Architecture, Patches
+from pycsgan.training.loop import Plan
+from pycsgan.training.precision import has_bfloat16
+
+# Local iterations, channels and blocks, from the cheapest up.
+_LADDER = (
+    (1, 8, 1),
+    (2, 8, 1),
+    (2, 16, 1),
+    (3, 16, 1),
+    (3, 16, 2),
+    (4, 16, 2),
+    (3, 24, 2),
+    (4, 24, 2),
+    (4, 32, 2),
+    (6, 32, 2),
+    (6, 48, 2),
+)
+_SHORTEST_RUN_RUNG = 3  # Those below are only for meeting a latency.
+_WIDEST_FOR_COLOUR = 64
+# A short run does best with small networks. This much work, counted as the multiplications of all
+# forward passes, suits that cost for a cell, and the cost grows as this power of the work.
+_WORK, _CELL_COST, _GROWTH = 1e11, 32_000, 0.4
+# Forward multiplications in a second of training, roughly. Rates are assumed and not measured, so
+# that the same call gives the same architecture.
+_THREAD_RATE, _BFLOAT16_GAIN, _GPU_RATE = 3e9, 3, 3e11
+# A code for the whole image pays on small images, if they are too many to be learned by heart.
+_CODES = ((20_000, 256), (5_000, 128))
+_MOST_CODED_PIXELS = 2**11
+_GLOBAL_ITERATIONS = 3
+_CODED_SHARE = 1 / 4  # Dense layers want many steps, so the convolutions beside them stay smaller.
+_LATENCY_MARGIN = 1.15  # For the checks on each frame, which are written after training.
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the choice depends on. Without a `dense_gain` there can be no global iterations."""
+
+    shape: tuple[int, ...]
+    images: int
+    dense_gain: bool
+    batch_size: int
+    iterations: int | None
+
+
+def choose_architecture(
+    task: Task,
+    plan: Plan,
+    device: torch.device,
+    latency_ms: float | None,
+    time_ms: Callable[[Architecture], float],
+) -> Architecture:
+    """The largest that the budget can train, and that `time_ms` finds quick enough."""
+    rungs = list(_candidates(task))
+    affordable = [
+        rung
+        for place, rung in enumerate(rungs)
+        if place <= _SHORTEST_RUN_RUNG or rung.cell_cost <= _suitable_cost(rung, task, plan, device)
+    ]
+    if latency_ms is None:
+        return affordable[-1]
+    if affordable[0].global_iterations:
+        affordable[:0] = list(_candidates(replace(task, images=0)))[:2]
+    quickest = math.inf
+    for architecture in reversed(affordable):
+        quickest = min(quickest, _LATENCY_MARGIN * time_ms(architecture))
+        if quickest <= latency_ms:
+            return architecture
+    raise ValueError(
+        f"no decoder for this sensor meets latency_ms={latency_ms:g} on this machine; the quickest "
+        f"needs about {quickest:.2g} ms"
+    )
+
+
+def _candidates(task: Task) -> Iterator[Architecture]:
+    coded = task.dense_gain and math.prod(task.shape) <= _MOST_CODED_PIXELS
+    code = next((code for least, code in _CODES if coded and task.images >= least), 0)
+    # The latent must have room for a patch of the estimate, and for one of its change.
+    narrowest = min(8 * math.ceil(Patches(task.shape).shape[2] / 4), _WIDEST_FOR_COLOUR)
+    for place, (local, width, blocks) in enumerate(_LADDER):
+        whole = min(_GLOBAL_ITERATIONS, place + 1) if code else 0
+        if task.iterations is not None:
+            whole = min(whole, task.iterations // 2)
+            local = task.iterations - whole
+        yield Architecture(whole, code if whole else 0, local, max(width, narrowest), blocks)
+
+
+def _suitable_cost(
+    architecture: Architecture, task: Task, plan: Plan, device: torch.device
+) -> float:
+    if plan.minutes is None:
+        assert plan.steps is not None
+        cells = plan.steps * task.batch_size * math.prod(Patches(task.shape).shape[:2])
+        work = float(cells * architecture.cell_cost)
+    elif device.type == "cuda":
+        work = 60 * plan.minutes * _GPU_RATE
+    else:
+        threads = plan.threads or torch.get_num_threads()
+        gain = _BFLOAT16_GAIN if has_bfloat16(device) else 1
+        # Small layers keep only so many threads busy.
+        work = 60 * plan.minutes * _THREAD_RATE * gain * min(threads, 2 * threads**0.5)
+    share = _CODED_SHARE if architecture.global_iterations else 1
+    return float(share * _CELL_COST * (work / _WORK) ** _GROWTH)

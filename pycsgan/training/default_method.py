@@ -1,0 +1,207 @@
+"""`fit`'s default method, from checked arguments to a decoder."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral, Real
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pycsgan.lowering.builder import ProgramBuilder
+from pycsgan.models.unrolled import Architecture
+from pycsgan.operators import Operator
+from pycsgan.operators.storage import Sensor
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.detector import Detector
+from pycsgan.runtime.latency import benchmark
+from pycsgan.runtime.readout import Readout
+from pycsgan.training.architecture import Task, choose_architecture
+from pycsgan.training.checkpoint import saved_settings
+from pycsgan.training.export import export_program
+from pycsgan.training.iterations import IterationWriter
+from pycsgan.training.linear import LinearModel, fit_linear, in_parts, mean_image
+from pycsgan.training.loop import Plan, train
+from pycsgan.training.noise import LEAST_SNR_DB, MOST_SNR_DB, NoiseShape, SnrDb
+from pycsgan.training.parallel import join_team
+from pycsgan.training.problem import Problem
+from pycsgan.training.structured import Examples, fit_structured
+from pycsgan.training.unrolled import UnrolledRecipe
+from pycsgan.training.windows import in_pieces, reframe
+
+# The linear estimate factors m x m matrices, and holds several float64 ones of the size of A.
+_MOST_READINGS, _MOST_MATRIX_ENTRIES = 2**13, 2**28
+# Up to here a structured operator is worth a dense Wiener gain, which knows every correlation.
+_MOST_DENSE_GAIN = 2**23
+# How many values of windows or frames are made for the moments, and for validation.
+_MOMENT_VALUES, _FRAME_VALUES, _HELD_OUT_VALUES = 2**24, 2**21, 2**20
+_FEWEST_FRAMES = 6
+_TIMING_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Options:
+    """`fit`'s arguments that only the default method takes."""
+
+    snr_db: SnrDb
+    iterations: int | None
+    batch_size: int | None
+    latency_ms: float | None
+
+    def __post_init__(self) -> None:
+        snr_db, latency = self.snr_db, self.latency_ms
+        stated = isinstance(snr_db, Real) and LEAST_SNR_DB <= float(snr_db) <= MOST_SNR_DB
+        if not stated and snr_db not in (None, "high"):
+            raise ValueError(
+                f"snr_db must be from {LEAST_SNR_DB} to {MOST_SNR_DB}, 'high' or None; "
+                f"got {snr_db!r}"
+            )
+        for name, count in (("iterations", self.iterations), ("batch_size", self.batch_size)):
+            if count is not None and not (isinstance(count, Integral) and count > 0):
+                raise ValueError(f"{name} must be a positive integer, not {count!r}")
+        if latency is not None and not (isinstance(latency, Real) and latency > 0):
+            raise ValueError(f"latency_ms must be a positive number, not {latency!r}")
+
+
+def fit_default_method(
+    examples: np.ndarray,
+    sensor: Sensor,
+    window: Operator | None,
+    detector: Detector,
+    plan: Plan,
+    options: Options,
+) -> Decoder:
+    """Train on whole images, or with a `window` of the sensor on parts of them."""
+    held_out, training = split(examples, plan.seed)
+    bounds = _saturation(training)
+    whole = taught = Examples(training, held_out)
+    if window is not None:
+        assert isinstance(sensor, Operator)
+        taught = _reframed(whole, window, _MOMENT_VALUES)
+        whole = _reframed(whole, sensor, _FRAME_VALUES)
+        training = in_pieces(training, window.image_shape)
+    taught_sensor = sensor if window is None else window
+    snr_db = _snr_db(taught.training, taught_sensor, detector, options.snr_db)
+
+    def problem_of(images: Examples, A: Sensor) -> Problem:
+        linear = _linear_model(images, A, snr_db, None if window is None else (taught, window))
+        shape = _noise_shape(A, detector, linear.mean, snr_db)
+        return Problem(linear, shape, images.held_out, bounds, positional=window is None)
+
+    lesson = problem_of(taught, taught_sensor)
+    problem = lesson if window is None else problem_of(whole, sensor)
+    batch_size = options.batch_size or (8 if window else 64 if sensor.shape[1] <= 4096 else 16)
+    dense_gain = isinstance(lesson.data.linear.gain, Tensor)
+    task = Task(lesson.shape, len(training), dense_gain, batch_size, options.iterations)
+    architecture = _architecture(task, plan, options.latency_ms, problem, sensor)
+    settings = {
+        "A": taught_sensor.description if isinstance(taught_sensor, Operator) else taught_sensor,
+        "held-out": held_out,
+        "detector": vars(detector),
+        "snr_db": snr_db,
+        "iterations": options.iterations,
+        "latency_ms": options.latency_ms,
+        "architecture": asdict(architecture),
+    }
+    recipe, history = train(
+        lambda: UnrolledRecipe(lesson, architecture, settings),
+        training,
+        plan,
+        batch_size=batch_size,
+    )
+    model = problem.untrained(architecture).eval().requires_grad_(False)
+    model.load_state_dict(recipe.best.state_dict())
+    facts = {"images": len(examples), "steps": history.steps, "seed": int(plan.seed)}
+    program = export_program(problem, model, sensor, whole.training, facts)
+    return Decoder.from_program(program, threads=plan.threads)
+
+
+def split(examples: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
+    """Hold out N^0.6 images: 6 of 20, 63 of 1,000 and 736 of 60,000."""
+    shuffled = examples[np.random.default_rng(seed).permutation(len(examples))]
+    images = torch.from_numpy(np.ascontiguousarray(shuffled))
+    count = round(len(images) ** 0.6)
+    return images[:count], images[count:]
+
+
+def as_matrix(sensor: Sensor) -> np.ndarray:
+    return sensor.toarray() if isinstance(sensor, Operator) else sensor
+
+
+def _reframed(images: Examples, sensor: Operator, values: int) -> Examples:
+    def frames(source: Tensor, budget: int) -> Tensor:
+        return reframe(source, sensor.image_shape, max(budget // sensor.shape[1], _FEWEST_FRAMES))
+
+    return Examples(frames(images.training, values), frames(images.held_out, _HELD_OUT_VALUES))
+
+
+def _noise_shape(sensor: Sensor, detector: Detector, mean: Tensor, snr_db: SnrDb) -> NoiseShape:
+    white = snr_db == "high" and detector == Detector()
+    # Dark levels do not shape the noise, and a window has fewer readings than a list of them.
+    readout = Readout.of(replace(detector, dark=0.0, saturation=None), sensor)
+    return NoiseShape(readout, sensor, mean.flatten().numpy(), white)
+
+
+def _snr_db(images: Tensor, sensor: Sensor, detector: Detector, given: SnrDb) -> SnrDb:
+    """As given, or else what the detector's own figures say, if it has any."""
+    if given is not None or not detector.states_noise:
+        return given
+    parts = in_parts(images)
+    noise = _noise_shape(sensor, detector, mean_image(parts), given).stated_power
+    if not noise:
+        return None
+    power = np.square(parts[0].flatten(1).double().numpy() @ sensor.T).mean()
+    ratio = max(power / noise, 10 ** (LEAST_SNR_DB / 10))
+    # Rounded, so that a resumed run finds the same value on any number of threads.
+    return min(round(10 * math.log10(ratio), 1), MOST_SNR_DB)
+
+
+def _linear_model(
+    images: Examples, sensor: Sensor, snr_db: SnrDb, windows: tuple[Examples, Operator] | None
+) -> LinearModel:
+    # What is factored is A itself, or the matrix of a block if it has one.
+    factored = sensor.description.get("matrix") if isinstance(sensor, Operator) else sensor
+    if factored is not None and (
+        len(factored) > _MOST_READINGS or factored.size > _MOST_MATRIX_ENTRIES
+    ):
+        raise ValueError(
+            f"fit takes at most {_MOST_READINGS:,} readings and {_MOST_MATRIX_ENTRIES:,} matrix "
+            f"entries; A has shape {factored.shape}"
+        )
+    if isinstance(sensor, Operator) and (
+        windows is not None or len(sensor) * max(sensor.shape) > _MOST_DENSE_GAIN
+    ):
+        return fit_structured(images, sensor, snr_db, windows)
+    return fit_linear(images.training, images.held_out, torch.tensor(as_matrix(sensor)), snr_db)
+
+
+def _architecture(
+    task: Task, plan: Plan, latency_ms: float | None, problem: Problem, sensor: Sensor
+) -> Architecture:
+    """A resumed run keeps its own, though its budget or its machine may have changed."""
+    team = join_team(plan.device)
+    if plan.checkpoint is not None and Path(plan.checkpoint).exists():
+        saved = saved_settings(Path(plan.checkpoint)).get("architecture")
+        if saved is not None:
+            return Architecture(**saved)
+
+    def time_ms(architecture: Architecture) -> float:
+        builder = ProgramBuilder(sensor, problem.shape)
+        image, _ = IterationWriter(builder, problem.untrained(architecture), problem.data).write()
+        decoder = Decoder.from_program(builder.finish(image), threads=1)
+        y = problem.measure(problem.held_out).numpy()
+        return team.largest(benchmark(decoder, y, seconds=_TIMING_SECONDS, batch=1).median_ms)[0]
+
+    return choose_architecture(task, plan, team.device, latency_ms, time_ms)
+
+
+def _saturation(images: Tensor) -> tuple[float | None, float | None]:
+    """Find the values at which pixels clip: extremes that many images reach exactly."""
+    lows, highs = images.flatten(1).aminmax(dim=1)
+    enough = max(3, math.ceil(len(images) / 10))
+
+    def bound(extremes: Tensor, extreme: Tensor) -> float | None:
+        return extreme.item() if (extremes == extreme).sum() >= enough else None
+
+    return bound(lows, lows.min()), bound(highs, highs.max())
