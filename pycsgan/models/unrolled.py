@@ -1,8 +1,9 @@
 """The networks of the default recipe. Each iteration has a projector G(G⁺(·)) of its own.
 
 G⁺ adds what the last data step found to a latent that passes from one iteration to the next, and G
-turns the latent into a correction, so it need not redraw the image. The first iterations may keep
-the latent as one code for the whole image. The rest keep a feature map with a cell for each patch.
+turns the latent into a correction, so it need not redraw the image. The latent is a feature map
+with a cell for each patch, and may also have a code for the whole image. Then a first, *global*
+iteration uses the code alone, and the later, *local* ones spread it over the feature map.
 All values here are standardised.
 """
 
@@ -20,6 +21,7 @@ from pycsgan.operators.grid import Grid
 
 SLOPE = 0.1
 _MOST_PATCHED_CHANNELS = 8
+_SPREAD_CHANNELS = 4
 _TAPS = 9  # 3x3 on an image, and in a row on a signal.
 
 
@@ -27,18 +29,17 @@ _TAPS = 9  # 3x3 on an image, and in a row on a signal.
 class Architecture:
     """The sizes of a default decoder's networks."""
 
-    global_iterations: int
     code: int
-    """The length of the global iterations' latent."""
+    """The code's length, or zero for none."""
     local_iterations: int
     width: int
-    """The channels of the local iterations' latent."""
+    """The feature map's channels."""
     blocks: int
     """Residual pairs of convolutions in each local iteration."""
 
     @property
     def iterations(self) -> int:
-        return self.global_iterations + self.local_iterations
+        return (self.code > 0) + self.local_iterations
 
     @property
     def cell_cost(self) -> int:
@@ -82,7 +83,7 @@ class Patches(nn.Module):
         return patches.flatten(1).index_select(1, self.joining)
 
 
-class GlobalInverse(nn.Module):
+class CodeInverse(nn.Module):
     """G⁺ for the code, from the whitened readings that the estimate leaves unexplained."""
 
     def __init__(self, readings: int, code: int) -> None:
@@ -99,11 +100,11 @@ class GlobalInverse(nn.Module):
 class LocalProjector(nn.Module):
     """G⁺ and G for the feature map, which is (B, rows, columns, channels)."""
 
-    def __init__(self, patches: Patches, width: int, blocks: int) -> None:
+    def __init__(self, patches: Patches, width: int, blocks: int, coded: bool) -> None:
         super().__init__()
         values = patches.shape[2]
         padding = patches.kernel[0] // 2, patches.kernel[1] // 2
-        self.read = nn.Linear(2 * values, width)
+        self.read = nn.Linear(2 * values + coded * _SPREAD_CHANNELS, width)
         self.convolutions = nn.ModuleList(
             nn.Conv2d(width, width, patches.kernel, padding=padding) for _ in range(2 * blocks)
         )
@@ -114,9 +115,9 @@ class LocalProjector(nn.Module):
         layers = cast(list[nn.Conv2d], list(self.convolutions))
         return list(zip(layers[::2], layers[1::2], strict=True))
 
-    def inverse(self, features: Tensor | None, estimate: Tensor, change: Tensor) -> Tensor:
-        """`estimate` and the `change` that the last data step made to it come as patches."""
-        x: Tensor = self.read(torch.cat([estimate, change], -1))
+    def inverse(self, features: Tensor | None, seen: list[Tensor]) -> Tensor:
+        """`seen` is the estimate, the last data step's change to it, and any code, as patches."""
+        x: Tensor = self.read(torch.cat(seen, -1))
         x = (x if features is None else x + features).permute(0, 3, 1, 2)
         for first, second in self.pairs:
             x = x + second(leaky_relu(first(x), SLOPE))
@@ -126,7 +127,8 @@ class LocalProjector(nn.Module):
 class Networks(nn.Module):
     """Every iteration's networks. Unless `positional`, the weights suit images of any size."""
 
-    global_inverses: Sequence[GlobalInverse]
+    code_inverses: Sequence[CodeInverse]
+    """One for each iteration but the first local one, which takes the global one's code."""
     local_projectors: Sequence[LocalProjector]
 
     def __init__(
@@ -135,17 +137,19 @@ class Networks(nn.Module):
         super().__init__()
         self.architecture, self.patches = architecture, Patches(shape)
         code, width = architecture.code, architecture.width
-        self.global_inverses = nn.ModuleList(  # type: ignore[assignment]
-            GlobalInverse(readings, code) for _ in range(architecture.global_iterations)
+        pixels, cells = math.prod(shape), math.prod(self.patches.shape[:2])
+        self.code_inverses = nn.ModuleList(  # type: ignore[assignment]
+            CodeInverse(readings, code) for _ in range(architecture.local_iterations if code else 0)
         )
-        if architecture.global_iterations:
-            self.global_generator = _silent(nn.Linear(code, math.prod(shape)))
+        if code:
+            self.global_generator = _silent(nn.Linear(code, pixels))
+            self.summarise = nn.Linear(pixels, code, bias=False)
+            self.spread = nn.Linear(code, cells * _SPREAD_CHANNELS)
         self.local_projectors = nn.ModuleList(  # type: ignore[assignment]
-            LocalProjector(self.patches, width, architecture.blocks)
+            LocalProjector(self.patches, width, architecture.blocks, code > 0)
             for _ in range(architecture.local_iterations)
         )
         # The first feature map, from which convolutions can tell where in the image they are.
-        cells = math.prod(self.patches.shape[:2])
         self.places = nn.Parameter(torch.zeros(cells * width)) if positional else None
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -33,16 +33,15 @@ _WORK, _CELL_COST, _GROWTH = 1e11, 32_000, 0.4
 # that the same call gives the same architecture.
 _THREAD_RATE, _BFLOAT16_GAIN, _GPU_RATE = 3e9, 3, 3e11
 # A code for the whole image pays on small images, if they are too many to be learned by heart.
-_CODES = ((20_000, 256), (5_000, 128))
+_CODES = ((20_000, 160), (5_000, 96))
 _MOST_CODED_PIXELS = 2**11
-_GLOBAL_ITERATIONS = 3
-_CODED_SHARE = 1 / 4  # Dense layers want many steps, so the convolutions beside them stay smaller.
+_CODED_SHARE = 0.45  # Dense layers want many steps, so the convolutions beside them stay smaller.
 _LATENCY_MARGIN = 1.15  # For the checks on each frame, which are written after training.
 
 
 @dataclass(frozen=True)
 class Task:
-    """What the choice depends on. Without a `dense_gain` there can be no global iterations."""
+    """What the choice depends on. Without a `dense_gain` there can be no code."""
 
     shape: tuple[int, ...]
     images: int
@@ -67,7 +66,7 @@ def choose_architecture(
     ]
     if latency_ms is None:
         return affordable[-1]
-    if affordable[0].global_iterations:
+    if affordable[0].code:
         affordable[:0] = list(_candidates(replace(task, images=0)))[:2]
     quickest = math.inf
     for architecture in reversed(affordable):
@@ -81,16 +80,13 @@ def choose_architecture(
 
 
 def _candidates(task: Task) -> Iterator[Architecture]:
-    coded = task.dense_gain and math.prod(task.shape) <= _MOST_CODED_PIXELS
+    coded = task.dense_gain and task.iterations != 1 and math.prod(task.shape) <= _MOST_CODED_PIXELS
     code = next((code for least, code in _CODES if coded and task.images >= least), 0)
     # The latent must have room for a patch of the estimate, and for one of its change.
     narrowest = min(8 * math.ceil(Patches(task.shape).shape[2] / 4), _WIDEST_FOR_COLOUR)
-    for place, (local, width, blocks) in enumerate(_LADDER):
-        whole = min(_GLOBAL_ITERATIONS, place + 1) if code else 0
-        if task.iterations is not None:
-            whole = min(whole, task.iterations // 2)
-            local = task.iterations - whole
-        yield Architecture(whole, code if whole else 0, local, max(width, narrowest), blocks)
+    for local, width, blocks in _LADDER:
+        count = local if task.iterations is None else task.iterations - (code > 0)
+        yield Architecture(code, count, max(width, narrowest), blocks)
 
 
 def _suitable_cost(
@@ -107,5 +103,5 @@ def _suitable_cost(
         gain = _BFLOAT16_GAIN if has_bfloat16(device) else 1
         # Small layers keep only so many threads busy.
         work = 60 * plan.minutes * _THREAD_RATE * gain * min(threads, 2 * threads**0.5)
-    share = _CODED_SHARE if architecture.global_iterations else 1
+    share = _CODED_SHARE if architecture.code else 1
     return float(share * _CELL_COST * (work / _WORK) ** _GROWTH)

@@ -20,7 +20,7 @@ from pycsgan.runtime.readout import Readout
 from pycsgan.training.architecture import Task, choose_architecture
 from pycsgan.training.checkpoint import saved_settings
 from pycsgan.training.export import export_program
-from pycsgan.training.iterations import IterationWriter
+from pycsgan.training.iteration_writer import IterationWriter
 from pycsgan.training.linear import LinearModel, fit_linear, in_parts, mean_image
 from pycsgan.training.loop import Plan, train
 from pycsgan.training.noise import LEAST_SNR_DB, MOST_SNR_DB, NoiseShape, SnrDb

@@ -10,7 +10,8 @@ from torch import Tensor
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Op, Program
-from pycsgan.training.iterations import Iterations, IterationWriter
+from pycsgan.training.iteration_writer import IterationWriter
+from pycsgan.training.iterations import Iterations
 from pycsgan.training.noise import contrast
 from pycsgan.training.problem import Problem
 from pycsgan.training.steps import NoiseAwareSteps

@@ -101,4 +101,5 @@ class Problem(nn.Module):
         start = self.data.start(y)
         if model is None:
             return start
-        return model.clamp(self.data.finish(model(self.data, y, start)[-1], y, start))
+        *_, last = model(self.data, y, start)
+        return model.clamp(self.data.finish(last, y, start))

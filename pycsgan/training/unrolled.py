@@ -18,7 +18,7 @@ from pycsgan.training.windows import random_windows
 _LEARNING_RATE = 3e-3
 _WARM_UP, _DECAY = 0.02, 0.7  # Shares of the budget.
 _MAX_GRADIENT_NORM = 1.0
-_GLOBAL_WEIGHT = 0.1  # Of the last global iterate's error, which keeps those layers learning.
+_GLOBAL_WEIGHT = 0.1  # Of the global iterate's error, which keeps those layers learning.
 _LEAST_RATIO = 1e-3
 _SAMPLES = 8
 
@@ -59,7 +59,7 @@ class UnrolledRecipe(Recipe):
         quantile = batch.rand(1)
         noise = problem.noise_shape.draw(images, batch.rand, batch.randn)
         y = problem.measure(images) + problem.noise.at(quantile) * noise
-        iterates = model(problem.data, y, problem.data.start(y))
+        iterates = list(model(problem.data, y, problem.data.start(y)))
         linear_errors = problem.linear_error_at(quantile[:, 0])
 
         def loss_of(x: Tensor) -> Tensor:
@@ -68,8 +68,8 @@ class UnrolledRecipe(Recipe):
             return (problem.errors(x, images) / linear_errors + _LEAST_RATIO).sqrt().mean()
 
         loss = total = loss_of(model.clamp(iterates[-1]))
-        if coded := model.networks.architecture.global_iterations:
-            total = loss + _GLOBAL_WEIGHT * loss_of(iterates[coded - 1])
+        if model.networks.architecture.code:
+            total = loss + _GLOBAL_WEIGHT * loss_of(iterates[0])
         batch.descend(self.optimizers["soap"], total, _MAX_GRADIENT_NORM)
         return {"loss": loss}
 
