@@ -6,25 +6,28 @@
 namespace csgan::cpu::CSGAN_ISA {
 
 // The commonest epilogue, which the product kernels apply while the sums are still in registers:
-// a scale, a bias, and a function that is linear on each side of zero.
+// a scale, a bias, an addend, and a function that is linear on each side of zero.
 struct SimpleEpilogue {
   bool applies;
   float scale;
   float slope;  // below zero
   const float* bias;
+  const float* addend;
 
   CSGAN_INLINE explicit SimpleEpilogue(const Output& out)
-      : applies(!out.addend && !out.gate && !out.residual &&
-                out.activation <= Activation::kLeakyRelu),
+      : applies(!out.gate && !out.residual && out.activation <= Activation::kLeakyRelu),
         scale(out.scale),
         slope(out.activation == Activation::kIdentity ? 1
               : out.activation == Activation::kRelu   ? 0
                                                       : out.alpha),
-        bias(out.bias) {}
+        bias(out.bias),
+        addend(out.addend) {}
 
   CSGAN_INLINE Vec bias_at(size_t column) const { return bias ? load(bias + column) : Vec{}; }
-  CSGAN_INLINE Vec operator()(Vec product, Vec bias_vector) const {
-    return activate<Activation::kLeakyRelu>(product * scale + bias_vector, slope);
+  CSGAN_INLINE Vec operator()(Vec product, Vec bias_vector, size_t offset) const {
+    Vec v = product * scale + bias_vector;
+    if (addend) v += load(addend + offset);
+    return activate<Activation::kLeakyRelu>(v, slope);
   }
 };
 

@@ -81,7 +81,8 @@ __attribute__((noinline)) void multiply_tile(const Rows& rows, size_t first_row,
       const Vec bias = simple.bias_at(slab.first_column + vector * kLanes);
       CSGAN_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        store(dst + targets[row] + vector * kLanes, simple(sums[row][vector], bias));
+        const size_t offset = targets[row] + vector * kLanes;
+        store(dst + offset, simple(sums[row][vector], bias, slab.first_column + offset));
       }
     }
     return;

@@ -127,7 +127,8 @@ void transform_outputs(const WinogradTiles& tiles, const Output& out) {
     for (; simple.applies && channel + kLanes <= channels; channel += kLanes) {
       const Vec bias = simple.bias_at(channel);
       transform_at(channel, [&](int cell, Vec value) {
-        if (offsets[cell] >= 0) store(dst + offsets[cell] + channel, simple(value, bias));
+        const size_t offset = offsets[cell] + channel;
+        if (offsets[cell] >= 0) store(dst + offset, simple(value, bias, offset));
       });
     }
     // The general epilogue takes the cells inside the image, a few vectors of channels at a time.
