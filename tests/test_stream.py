@@ -43,6 +43,7 @@ def test_chunks_of_any_form_give_the_same_frames():
     chunks = [Y[:2], Y[2].astype(">f8"), Y[3, :, None], torch.tensor(Y[4]), Y[5].tolist()]
     chunks += [np.asfortranarray(Y[6:9]), *Y[9]]
     np.testing.assert_array_equal(images_of(DECODER.stream(chunks)), IMAGES[:10])
+    np.testing.assert_array_equal(images_of(DECODER.stream(Y)), IMAGES)
 
 
 def test_a_backlog_can_be_decoded_in_batches():
@@ -98,6 +99,18 @@ def test_the_statistics_are_those_of_the_frames():
 def test_a_partial_last_frame_is_reported():
     with pytest.warns(FrameWarning, match="2 of 6 readings"):
         assert len(list(DECODER.stream([Y.ravel()[:8]]))) == 1
+    with DECODER.stream() as stream:
+        stream.push(Y[0, :3])
+        stream.finish()
+        with pytest.warns(FrameWarning, match="3 of 6 readings"), pytest.raises(EOFError):
+            stream.pop()
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray])
+def test_bytes_are_not_taken_for_readings(kind):
+    for chunks in (kind(Y.tobytes()), [kind(Y.tobytes())]):
+        with pytest.raises(TypeError, match="frombuffer"):
+            list(DECODER.stream(chunks))
 
 
 @pytest.mark.parametrize("failure", [OSError, EOFError])
@@ -132,6 +145,7 @@ def test_leaving_the_loop_ends_the_feeding_thread():
         ({"deadline": 0}, "deadline"),
         ({"warm_start": True, "batch": 2}, "one at a time"),
         ({"chunks": [Y.T]}, "transpose"),
+        ({"chunks": Y.T}, "transpose"),
     ],
 )
 def test_mistakes_are_named(options, message):

@@ -87,8 +87,11 @@ class Stream:
                 raise ValueError(f"{name} must be from 1 to {_MOST_FRAMES}; got {count}")
         if deadline is not None and not deadline > 0:
             raise ValueError(f"deadline must be a time in seconds, above 0; got {deadline}")
-        source = None if chunks is None else iter(chunks)
         self._shape, self._readings = engine.model.shape, engine.model.readings
+        # Bytes and arrays can be iterated too, so they would pass for a series of chunks.
+        _refuse_bytes(chunks)
+        _check_shape(tuple(getattr(chunks, "shape", ())), self._readings)
+        source = None if chunks is None else iter(chunks)
         self._waits, self._fed = overrun == "wait", source is not None
         policy = OVERRUNS.index(overrun), bool(warm_start), batch, engine.threads, deadline or 0
         self._open: _native.Stream | None = _native.Stream(engine.model, capacity or 0, *policy)
@@ -120,26 +123,19 @@ class Stream:
 
         Raises:
             EOFError: The stream is finished, and every frame has been popped. If taking `chunks`
-                failed, that exception comes first.
+                failed, that exception comes first. If the readings end inside a frame, it warns.
         """
-        try:
+        with suppress(EOFError):
             return self._pop(timeout)
-        except EOFError as end:
-            reason = self._failures.pop() if self._failures else end
-        raise reason
+        self._report_end()
+        raise EOFError("the stream has ended")
 
     def __iter__(self) -> Iterator[Frame]:
         """Every frame until the stream is finished. Warns if the readings end inside one."""
         with suppress(EOFError):
             while frame := self._pop(None):
                 yield frame
-        if self._failures:
-            raise self._failures.pop()
-        if partial := self.stats.partial:
-            message = (
-                f"the stream ended inside a frame, with {partial} of {self._readings} readings"
-            )
-            warnings.warn(message, FrameWarning, stacklevel=2)
+        self._report_end()
 
     def reset(self) -> None:
         """Have the next frame to become whole start cold, as after a change of scene."""
@@ -180,6 +176,15 @@ class Stream:
                 return Frame(image, label[0], Status(label[1]), *label[2:])
         return None
 
+    def _report_end(self) -> None:
+        if self._failures:
+            raise self._failures.pop()
+        if partial := self.stats.partial:
+            message = (
+                f"the stream ended inside a frame, with {partial} of {self._readings} readings"
+            )
+            warnings.warn(message, FrameWarning, stacklevel=3)
+
     def _require_room(self, count: int) -> None:
         stats = self.stats
         room = (stats.capacity - stats.queued) * self._readings - stats.partial
@@ -196,13 +201,23 @@ def _is_only_thread() -> bool:
 
 
 def _flat(chunk: Any, frame: int) -> np.ndarray:
+    _refuse_bytes(chunk)
     readings = as_readings(chunk, "a chunk")
-    if readings.ndim > 1 and readings.shape[-1] != frame and readings.size > max(readings.shape):
-        raise ValueError(
-            f"a chunk must be flat or have shape (frames, {frame}); got {readings.shape}"
-            + ". If each column is a frame, transpose it" * (readings.shape[0] == frame)
-        )
+    _check_shape(readings.shape, frame)
     return readings.reshape(-1)
+
+
+def _refuse_bytes(value: Any) -> None:
+    if isinstance(value, bytes | bytearray):
+        raise TypeError("bytes do not say what type a reading is; give np.frombuffer(data, dtype)")
+
+
+def _check_shape(shape: tuple[int, ...], frame: int) -> None:
+    if len(shape) > 1 and shape[-1] != frame and math.prod(shape) > max(shape):
+        raise ValueError(
+            f"readings must be flat or have shape (frames, {frame}); got {shape}"
+            + ". If each column is a frame, transpose it" * (shape[0] == frame)
+        )
 
 
 def _waits(timeout: float | None) -> Iterator[float]:
