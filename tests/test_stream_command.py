@@ -45,7 +45,7 @@ def stream(capsys):
 def start(options, **keywords):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-m", "pycsgan", *shlex.split(f"{RAW} {options}")]
-    return subprocess.Popen(command, **pipes, **keywords)
+    return subprocess.Popen(command, **pipes | keywords)
 
 
 def wait_until(condition):
@@ -94,13 +94,50 @@ def test_a_warm_start_is_opt_in(stream):
     np.testing.assert_array_equal(np.load("out.npy"), IMAGES[:9].cumsum(0))
 
 
-def test_pipes_in_and_out_with_a_partial_last_frame():
-    process = start("-o -")
+@pytest.mark.parametrize("output", ["-", "/dev/stdout"])
+def test_pipes_in_and_out_with_a_partial_last_frame(output):
+    process = start(f"-o {output}")
     images, said = process.communicate(COUNTS.tobytes()[:-5], 120)
     np.testing.assert_array_equal(np.frombuffer(images, "<f4").reshape(-1, 5), IMAGES[:-1])
     assert process.returncode == 3
     assert b"Decoded 299 frames" in said
     assert b"ended with 7 readings and 1 byte of a frame's 10 readings" in said
+    assert said.count(b"warning") == 1
+
+
+def test_the_live_line_shows_flagged_frames_and_a_kill_loses_no_image():
+    np.float32([[1] * 10] * 20 + [[np.nan] * 10]).tofile("floats.bin")
+    options = "floats.bin --dtype =f4 --byte-order little -o out.npy --progress --capacity 1"
+    with start(f"{options} --status s.csv") as process:
+        try:
+            live = next(line for line in process.stderr if line.startswith(b"21: "))
+            with open("floats.bin", "ab") as file:
+                file.write(bytes(40))
+            wait_until(lambda: "\n21," in Path("s.csv").read_text())
+        finally:
+            process.kill()
+    assert b" 1 flagged; " in live
+    assert b"input held back for" in live
+    assert np.load("out.npy").shape == (22, 5)
+
+
+def test_one_interrupt_ends_the_wait_for_a_pipes_reader():
+    os.mkfifo("unread")
+    with start("counts.bin -o out.npy --status unread") as process:
+        try:
+            wait_until(lambda: size_of("out.npy"))
+            process.terminate()
+            assert process.wait(120) == 130
+        finally:
+            process.kill()
+    assert not os.path.exists("out.npy")
+
+
+def test_images_are_not_appended_to_the_recording():
+    with open("counts.bin", "ab") as recording:
+        process = start("counts.bin -o - --limit 400", stdout=recording)
+    assert b"also the source" in process.communicate(timeout=120)[1]
+    assert Path("counts.bin").read_bytes() == COUNTS.tobytes()
 
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
@@ -111,7 +148,7 @@ def test_an_interrupt_loses_nothing_that_was_sent(kind):
         process.stdin.flush()
         process.send_signal(kind)
         facts = json.loads(process.stdout.read())
-    assert live == b"0: 0.0 frames/s; latency p50 0.00, p99 0.00, max 0.00 ms; 0 missed 5 ms\n"
+    assert live == b"0: 0 missed 5 ms; 0.0 frames/s; latency p50 0.00, p99 0.00, max 0.00 ms\n"
     assert (process.returncode, facts["interrupted"]) == (130, True)
     np.testing.assert_array_equal(np.load("out.npy"), np.tile(IMAGES, (10, 1)))
 
@@ -142,12 +179,15 @@ def test_a_full_disk_leaves_the_frames_that_fitted():
     np.testing.assert_array_equal(np.load("out.npy"), IMAGES[:50])
 
 
-@pytest.mark.parametrize("fault", ["cut back", "replaced"])
+@pytest.mark.parametrize("fault", ["cut back", "replaced", "rewritten"])
 def test_a_recording_that_starts_again_is_an_error_after_its_frames(fault):
-    def restart(stats, rate):
-        if stats.popped == 300:
-            Path("counts.bin").unlink() if fault == "replaced" else None
-            Path("counts.bin").write_bytes(b"")
+    def restart(so_far):
+        if so_far.decoded.frames < 300:
+            return
+        if fault == "replaced":
+            Path("counts.bin").unlink()
+        with open("counts.bin", "r+b" if fault == "rewritten" else "wb") as file:
+            file.write(bytes(7001 * (fault == "rewritten")))
 
     with pytest.raises(OSError, match=f"counts.bin was {fault} after its first 6,000 bytes"):
         files.decode_live(running_sum(), "counts.bin", "out.npy", ">u2", watch=restart)
@@ -167,6 +207,7 @@ def test_a_recording_that_starts_again_is_an_error_after_its_frames(fault):
         ("missing.bin -o out.npy", "no file missing.bin"),
         ("y.npy -o out.npy", "use pycsgan decode"),
         ("disguised -o out.npy", "use pycsgan decode"),
+        ("text.dat -o out.npy", "use pycsgan decode"),
         ("empty.bin -o out.npy", "no whole frame"),
         ("counts.bin -o out.npy --skip 9000", "inside the 9000"),
         ("counts.bin -o out.npy --limit 0", "at least 1"),
@@ -178,10 +219,26 @@ def test_a_recording_that_starts_again_is_an_error_after_its_frames(fault):
 def test_mistakes_are_named_and_change_no_file(stream, options, message):
     np.save("y.npy", COUNTS)
     Path("disguised").write_bytes(Path("y.npy").read_bytes())
+    np.savetxt("text.dat", COUNTS, "%d", "\t", "\r\n", header="Zählrate", encoding="utf-8-sig")
     Path("empty.bin").touch()
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert message in stream(f"{options} --idle 0", 1)["error"]
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data"),
+    [
+        ("uint16", b"1\n2\n" * 30),
+        ("uint16", b"1234" * 30),
+        ("uint16", b"\n\x01" * 10 + b"1234" * 25),
+        ("uint8", b"12\n" * 20),
+    ],
+    ids=["no pair of digits", "no line", "a control code", "one byte each"],
+)
+def test_counts_whose_bytes_happen_to_be_digits_are_decoded(stream, dtype, data):
+    Path("counts.bin").write_bytes(data)
+    assert stream(f"counts.bin --dtype {dtype} --idle 0 -o out.npy")["frames"] == 6
 
 
 def test_the_byte_order_must_be_stated(stream):

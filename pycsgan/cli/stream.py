@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pycsgan.cli import console, options
 from pycsgan.cli.decode import warn_of_flagged
+from pycsgan.runtime.result import FrameWarning
 from pycsgan.runtime.stream import OVERRUNS, StreamStats
 
 if TYPE_CHECKING:
@@ -45,11 +47,15 @@ def add_parser(subparsers: Any) -> None:
         "-o",
         "--output",
         required=True,
+        type=_destination,
         metavar="OUT",
         help="a new .npy, .bin or .raw file; a pipe; or - for float32 on standard output",
     )
     parser.add_argument(
-        "--status", metavar="CSV", help="write each frame's number, status, residual and latency"
+        "--status",
+        type=_destination,
+        metavar="CSV",
+        help="write each frame's number, status, residual and latency",
     )
     options.add_progress(parser, "the live rate and latency")
 
@@ -81,6 +87,10 @@ def add_parser(subparsers: Any) -> None:
     )
 
 
+def _destination(name: str) -> str:
+    return "-" if name in ("/dev/stdout", "/dev/fd/1", "/proc/self/fd/1") else name
+
+
 def run(arguments: Namespace) -> int:
     from pycsgan.files import decode_live
 
@@ -94,6 +104,7 @@ def run(arguments: Namespace) -> int:
     decoder = options.load_decoder(arguments)
     reading = options.given(arguments, "status", "byte_order", "skip", "limit", "idle")
     queue = options.given(arguments, "overrun", "capacity", "batch", "warm_start")
+    warnings.simplefilter("ignore", FrameWarning)  # The summary says more of a last, cut frame.
     with _gentle_interrupt() as stopped, _live_line(arguments, stopped) as watch:
         done = decode_live(
             decoder,
@@ -137,7 +148,7 @@ def _report(arguments: Namespace, done: "Streamed", readings: int, interrupted: 
     }
     target = "standard output" if arguments.output == "-" else arguments.output
     lines = [f"Decoded {console.counted(decoded.frames, 'frame')} of {decoded.source} to {target}"]
-    lines.append(_figures(arguments, stats, done.frames_per_second))
+    lines.append(_figures(arguments, done))
     console.show(arguments, facts, lines if decoded.frames else ["No frame came."])
     warn_of_flagged(decoded)
     if cut:
@@ -158,25 +169,31 @@ def _latencies(stats: StreamStats) -> dict[str, float]:
     return {name: 1e3 * getattr(stats, f"latency_{name}") for name in ("p50", "p99", "max")}
 
 
-def _figures(arguments: Namespace, stats: StreamStats, rate: float) -> str:
-    times = ", ".join(f"{name} {ms:,.2f}" for name, ms in _latencies(stats).items())
-    parts = [f"{rate:,.{int(rate < 100)}f} frames/s", f"latency {times} ms"]
+def _figures(arguments: Namespace, done: "Streamed") -> str:
+    """Trouble comes first, since a narrow terminal cuts the line's end."""
+    stats, rate = done.stats, done.frames_per_second
+    parts = [f"{done.decoded.flagged.total():,} flagged"] * bool(done.decoded.flagged)
     if arguments.deadline_ms is not None:
         parts.append(f"{stats.late:,} missed {arguments.deadline_ms:g} ms")
     if arguments.overrun == "drop":
         parts.append(f"{stats.dropped:,} dropped")
+    times = ", ".join(f"{name} {ms:,.2f}" for name, ms in _latencies(stats).items())
+    parts += [f"{rate:,.{int(rate < 100)}f} frames/s", f"latency {times} ms"]
+    if stats.held_back:
+        parts.append(f"input held back for {stats.held_back:,.3f} s")
     return "; ".join(parts)
 
 
 @contextmanager
 def _live_line(
     arguments: Namespace, stopped: Callable[[], bool]
-) -> Iterator[Callable[[StreamStats, float], None]]:
+) -> Iterator[Callable[["Streamed"], None]]:
     """On a terminal it rewrites one line, cut to fit, and elsewhere it adds a line each time."""
     shown, in_place = console.shows_progress(arguments), sys.stderr.isatty()
 
-    def watch(stats: StreamStats, rate: float) -> None:
-        line = f"{stats.popped:,}: {_figures(arguments, stats, rate)}"
+    def watch(so_far: "Streamed") -> None:
+        stats = so_far.stats
+        line = f"{stats.popped:,}: {_figures(arguments, so_far)}"
         if stopped():
             line = f"Finishing {console.counted(stats.queued, 'frame')}; Ctrl-C again abandons them"
         if shown and in_place:
@@ -194,10 +211,21 @@ def _live_line(
 
 @contextmanager
 def _gentle_interrupt() -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether Ctrl-C or SIGTERM has come. A second one raises."""
+    """Gives a function that says whether Ctrl-C or SIGTERM has come. A second one raises.
+
+    So does the first until that function is in use, as opening a pipe can wait for ever.
+    """
     times: list[float] = []
+    in_use = False
+
+    def stopped() -> bool:
+        nonlocal in_use
+        in_use = True
+        return bool(times)
 
     def note(*_: object) -> None:
+        if not in_use:
+            raise KeyboardInterrupt
         times.append(time.monotonic())
         if times[-1] - times[0] > _SAME_SIGNAL_SECONDS:
             raise KeyboardInterrupt("The frames that were still queued are not in the output")
@@ -205,7 +233,7 @@ def _gentle_interrupt() -> Iterator[Callable[[], bool]]:
     is_main = threading.current_thread() is threading.main_thread()
     before = {kind: signal.signal(kind, note) for kind in (signal.SIGINT, signal.SIGTERM) * is_main}
     try:
-        yield lambda: bool(times)
+        yield stopped
     finally:
         for kind, handler in before.items():
             signal.signal(kind, handler)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import select
 import stat
 import time
@@ -24,7 +25,9 @@ STANDARD = "-"
 _CHUNK_BYTES, _FULLEST_PIPE = 1 << 16, 1 << 20
 _FILE_INTERVAL, _PIPE_INTERVAL = 0.001, 0.025  # A pipe wakes its reader; a file has to be asked.
 _OTHER_SUFFIXES = {*CONTAINER_SUFFIXES, *TABLE_SUFFIXES} - {".dat"}
-_SIGNATURES = (b"\x93NUMPY", b"\x89HDF\r\n", b"MATLAB 5.0", b"MATLAB 7.3")
+_SIGNATURES = (b"\x93NUMPY", b"PK\x03\x04", b"\x89HDF\r\n", b"MATLAB 5.0", b"MATLAB 7.3")
+_LINES_OF_NUMBERS = re.compile(rb"(?=.*[\r\n])(?=.*\d\d)[^\x00-\x08\x0e-\x1f]+", re.DOTALL)
+_SAMPLE_BYTES = 64
 
 
 class Feed:
@@ -49,13 +52,21 @@ class Feed:
         self._skip, self._idle, self._stopped = skip, idle, stopped
         self._end = math.inf if most is None else skip + most * kind.itemsize
         self._position = 0
+        self._tail = b""  # The last bytes of readings so far.
+
+    def comes_from(self, file: FileIO) -> bool:
+        """Whether what is written to `file` would be read here. A socket goes both ways."""
+        own = os.fstat(self._file.fileno())
+        is_one_way = stat.S_ISREG(own.st_mode) or stat.S_ISFIFO(own.st_mode)
+        return is_one_way and os.path.samestat(own, os.fstat(file.fileno()))
 
     def __iter__(self) -> Iterator[np.ndarray]:
         while self._position < self._end and (data := self._read()):
-            if self._position == self._skip == 0 and data.startswith(_SIGNATURES):
+            if self._position == self._skip == 0 and not _may_be_raw(data, self._kind):
                 raise _not_raw(self.name)
             header = max(0, self._skip - self._position)
             self._position += len(data)
+            self._tail = (self._tail + data[header:])[-_SAMPLE_BYTES:]
             data = self.spare + data[header:]
             count = len(data) // self._kind.itemsize
             self.spare = data[count * self._kind.itemsize :]
@@ -72,9 +83,10 @@ class Feed:
         pipe.register(self._file, select.POLLIN)
         while not self._stopped():
             if pipe.poll(1000 * _PIPE_INTERVAL) and (data := self._take(_CHUNK_BYTES)) is not None:
+                if self._followed:
+                    self._check_same_recording()
                 if data or not self._followed:
                     return data
-                self._check_unreplaced()
                 time.sleep(_FILE_INTERVAL)
             if time.monotonic() > give_up:
                 return b""
@@ -86,17 +98,26 @@ class Feed:
     def _take(self, size: int) -> bytes | None:
         return self._file.read(int(min(size, self._end - self._position)))
 
-    def _check_unreplaced(self) -> None:
-        opened = os.fstat(self._file.fileno())
+    def _check_same_recording(self) -> None:
+        """A writer that starts again can pass the old length before this reader looks."""
+        descriptor, tail = self._file.fileno(), self._tail
+        opened = os.fstat(descriptor)
         try:
             replaced = not os.path.samestat(opened, os.stat(self.name))
         except FileNotFoundError:
             replaced = False  # Its writer still holds it under another name.
-        if opened.st_size < self._position or (replaced and opened.st_size == self._position):
-            raise OSError(
-                f"{self.name} was {'replaced' if replaced else 'cut back'} after its first "
-                f"{self._position:,} bytes were decoded; start again for the new recording"
-            )
+        if replaced and opened.st_size <= self._position:
+            fault = "replaced"
+        elif opened.st_size < self._position:
+            fault = "cut back"
+        elif os.pread(descriptor, len(tail), self._position - len(tail)) != tail:
+            fault = "rewritten"
+        else:
+            return
+        raise OSError(
+            f"{self.name} was {fault} after its first {self._position:,} bytes were decoded; start "
+            "again for the new recording"
+        )
 
 
 @contextmanager
@@ -137,6 +158,17 @@ def open_feed(
         followed = not standard and stat.S_ISREG(os.fstat(file.fileno()).st_mode)
         patience = math.inf if idle is None else idle
         yield Feed(file, name, kind, followed, skip=skip, most=most, idle=patience, stopped=stopped)
+
+
+def _may_be_raw(start: bytes, kind: np.dtype) -> bool:
+    """A table ends in ASCII, whatever its title holds. One-byte counts can look just the same."""
+    is_text = (
+        kind.itemsize > 1
+        and len(start) >= _SAMPLE_BYTES
+        and start[-_SAMPLE_BYTES:].isascii()
+        and _LINES_OF_NUMBERS.fullmatch(start)
+    )
+    return not (is_text or start.startswith(_SIGNATURES))
 
 
 def _not_raw(name: str) -> ValueError:

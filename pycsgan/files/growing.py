@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from pycsgan.files.containers import Source
-from pycsgan.files.feed import STANDARD
+from pycsgan.files.feed import STANDARD, Feed
 from pycsgan.files.writers import RAW_SUFFIXES
 from pycsgan.runtime.atomic import checked_target
 
@@ -39,42 +39,52 @@ class Growing:
 
 
 class GrowingImages:
-    """Float32 images, bare or as a .npy file whose header `update` keeps true."""
+    """Float32 images, bare or as a .npy file whose header counts every one."""
 
     def __init__(self, target: Growing, shape: tuple[int, ...]) -> None:
+        if target.file.isatty():
+            raise ValueError(f"{target.name} is a terminal; pipe the images on, or name a file")
         self._target, self._shape = target, shape
-        self._is_npy = Path(target.name).suffix.lower() == ".npy"
-        if self._is_npy:
-            target.write(self._header())
+        self._header = _empty_header(shape) if Path(target.name).suffix.lower() == ".npy" else b""
+        target.write(self._header)
 
     def add(self, image: np.ndarray) -> None:
         self._target.add(image.astype(_PIXEL, copy=False).tobytes())
-
-    def update(self) -> None:
-        if self._is_npy:
-            os.pwrite(self._target.file.fileno(), self._header(), 0)
+        self._update_header()
 
     def settle(self) -> None:
-        """Also takes off any part of an image that a failed write has left."""
-        self.update()
+        """Takes off any part of an image that a failed write has left."""
+        self._update_header()
         if self._target.is_new:
             size = self._target.records * math.prod(self._shape) * _PIXEL.itemsize
-            self._target.file.truncate(size + len(self._header()) * self._is_npy)
+            self._target.file.truncate(len(self._header) + size)
 
-    def _header(self) -> bytes:
-        """NumPy pads it so that the first axis can grow."""
-        header, shape = io.BytesIO(), (self._target.records, *self._shape)
-        fields = {"descr": _PIXEL.str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(header, fields)
-        return header.getvalue()
+    def _update_header(self) -> None:
+        """The count's digits take the place of the spaces that NumPy leaves for them at the end."""
+        if self._header:
+            counted = self._header.replace(b": (0,", b": (%d," % self._target.records)
+            os.pwrite(self._target.file.fileno(), counted[: len(self._header) - 1], 0)
+
+
+def _empty_header(shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    fields = {"descr": _PIXEL.str, "fortran_order": False, "shape": (0, *shape)}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
 
 
 @contextmanager
-def growing(output: Source) -> Iterator[Growing]:
+def growing(output: Source, feed: Feed) -> Iterator[Growing]:
     """Standard output for "-", a pipe or a device, or a new file, which is kept if it is used."""
+    with _opened(output) as target:
+        if feed.comes_from(target.file):
+            raise ValueError(f"{target.name} is also the source of the readings; write elsewhere")
+        yield target
+
+
+@contextmanager
+def _opened(output: Source) -> Iterator[Growing]:
     if output == STANDARD:
-        if os.isatty(1):
-            raise ValueError("standard output is a terminal; pipe it on, or name a file")
         with io.FileIO(1, "w", closefd=False) as file:
             yield Growing(file, "standard output")
         return
@@ -94,7 +104,7 @@ def growing(output: Source) -> Iterator[Growing]:
 
 
 @contextmanager
-def growing_images(output: Source, shape: tuple[int, ...]) -> Iterator[GrowingImages]:
+def growing_images(output: Source, feed: Feed, shape: tuple[int, ...]) -> Iterator[GrowingImages]:
     suffix = Path(output).suffix.lower()
     special = output == STANDARD or (os.path.exists(output) and not os.path.isfile(output))
     if special and suffix == ".npy":
@@ -104,7 +114,7 @@ def growing_images(output: Source, shape: tuple[int, ...]) -> Iterator[GrowingIm
             f"cannot stream to {output}: name a .npy, {' or '.join(RAW_SUFFIXES)} file, a pipe, or "
             f"{STANDARD} for standard output"
         )
-    with growing(output) as target:
+    with growing(output, feed) as target:
         images = GrowingImages(target, shape)
         try:
             yield images

@@ -26,7 +26,7 @@ class Streamed:
     decoded: Decoded
     stats: StreamStats
     frames_per_second: float
-    """From the first frame to the last."""
+    """From the first frame to the last; or, for `watch`, since its previous call."""
     spare_bytes: int
     """Of a last reading that was not whole. `stats.partial` counts the whole ones before it."""
 
@@ -43,7 +43,7 @@ def decode_live(
     limit: int | None = None,
     idle: float | None = None,
     stopped: Callable[[], bool] = bool,
-    watch: Callable[[StreamStats, float], None] = lambda stats, rate: None,
+    watch: Callable[[Streamed], None] = lambda so_far: None,
     **options: Any,
 ) -> Streamed:
     """Decode raw binary readings as they arrive, and write each image at once.
@@ -55,7 +55,7 @@ def decode_live(
         status: A new CSV file for each frame's number, status, residual and latency.
         idle: End after this many seconds without a reading.
         stopped: Once it gives True, the frames that have been read are finished, and no more.
-        watch: Called twice a second with the statistics and the frames a second since last time.
+        watch: Called twice a second with what has been done so far.
         options: Those of `Decoder.stream`.
     """
     if limit is not None and limit < 1:
@@ -74,8 +74,8 @@ def decode_live(
                 stopped=stopped,
             )
         )
-        images = stack.enter_context(growing_images(output, decoder.shape))
-        log = None if status is None else stack.enter_context(growing(status))
+        images = stack.enter_context(growing_images(output, feed, decoder.shape))
+        log = None if status is None else stack.enter_context(growing(status, feed))
         if log is not None:
             log.write(b"frame,status,residual,latency_ms\n")
         # The outputs are open by now, so no reading is taken that could not be written.
@@ -93,8 +93,8 @@ def decode_live(
                     first, last = first if done.frames else now, now
                     _count(done, frame)
                 if now - watched >= _WATCH_INTERVAL:
-                    images.update()
-                    watch(stream.stats, (done.frames - frames_watched) / (now - watched))
+                    rate = (done.frames - frames_watched) / (now - watched)
+                    watch(Streamed(done, stream.stats, rate, len(feed.spare)))
                     watched, frames_watched = now, done.frames
     done.shape = (done.frames, *decoder.shape)
     rate = (done.frames - 1) / (last - first) if last > first else 0.0
