@@ -121,6 +121,12 @@ def test_the_command_says_where_the_library_is(capsys):
     assert shlex.split(found["flags"])[:2] == [f"-I{found['include']}", library]
 
 
+def test_flags_are_quoted_only_where_a_shell_needs_it(monkeypatch, capsys):
+    monkeypatch.setattr(paths, "compiler_flags", lambda: ["-I/home/josé", "/a b/$c"])
+    assert main(["paths", "flags", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["flags"] == "-I/home/josé '/a b/$c'"
+
+
 def assert_acquired(output, frames):
     """A blank image would leave a mean squared error of 0.06."""
     assert f"{frames} frames, 0 dropped" in output

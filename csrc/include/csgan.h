@@ -195,7 +195,8 @@ typedef enum csgan_overrun {
 
 typedef struct csgan_stream_options {
   /* Frames that may be pushed and not yet popped, up to 2^20. When dropping, this many may wait to
-   * be decoded, and as many again to be popped. 0 means 256, or fewer if they would pass 16 MiB. */
+   * be decoded, and as many again to be popped, so it should hold the longest chunk. 0 means 256,
+   * or fewer if they would pass 16 MiB. */
   int32_t capacity;
   int32_t overrun;    /* a csgan_overrun */
   int32_t warm_start; /* non-zero starts each frame from the last one that was decoded */
@@ -236,7 +237,8 @@ CSGAN_API csgan_result csgan_stream_create(const csgan_model* model,
                                            const csgan_stream_options* options,
                                            csgan_stream** stream, csgan_error* error);
 /* Copies in readings. After CSGAN_TIMEOUT or CSGAN_END only the first *taken went in, and the rest
- * are still the caller's. `taken` may be NULL only if there is no timeout or the stream drops. */
+ * are still the caller's. `taken` may be NULL only if there is no timeout or the stream drops.
+ * Only a pop makes room, so a thread that does both must push with a timeout, such as 0. */
 CSGAN_API csgan_result csgan_stream_push(csgan_stream* stream, const void* readings,
                                          int32_t readings_type, size_t readings_length,
                                          double timeout, size_t* taken, csgan_error* error);

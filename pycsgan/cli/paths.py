@@ -1,5 +1,6 @@
 """`pycsgan paths`: where the C library is, for a compiler or a build system."""
 
+import re
 import shlex
 from argparse import Namespace
 from typing import Any
@@ -26,12 +27,17 @@ def add_parser(subparsers: Any) -> None:
     )
 
 
+def _quoted(flag: str) -> str:
+    """`shlex` also quotes letters such as é, and `$(pycsgan paths flags)` would keep the quotes."""
+    return flag if re.fullmatch(r"[\w@%+=:,./-]+", flag) else shlex.quote(flag)
+
+
 def run(arguments: Namespace) -> None:
     found = {
         "include": str(paths.include_folder()),
         "library": str(paths.library()),
         "cmake": str(paths.cmake_folder()),
-        "flags": shlex.join(paths.compiler_flags()),
+        "flags": " ".join(map(_quoted, paths.compiler_flags())),
     }
     if arguments.name is None:
         console.show(arguments, found, (f"{name}: {value}" for name, value in found.items()))

@@ -11,7 +11,6 @@ import numpy as np
 from pycsgan.operators.grid import whole
 from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.decoder import Decoder
-from pycsgan.runtime.program import NONE
 from pycsgan.runtime.shapes import frames_of_readings
 
 MAX_SECONDS = 600
@@ -60,8 +59,6 @@ def benchmark(
     if batch is not None:
         whole("batch", batch, most=max(1, MAX_BATCH_VALUES // size))
     if frames is None:
-        if decoder.program.test_readings == NONE:
-            raise ValueError("this decoder has no test frame; give frames to time it on")
         frames = decoder.program.constants[decoder.program.test_readings]
     y = as_real_array(frames, "frames")
     frames_of_readings(y.shape, decoder.readings)
