@@ -279,6 +279,8 @@ def test_whitened_readings_have_unit_covariance_at_the_mean_noise_power():
         ({"images": np.concatenate([IMAGES, IMAGES[:1] * np.nan])}, "image 400 holds NaN"),
         ({"minutes": 1}, "one of minutes and steps"),
         ({"iterations": 0}, "iterations"),
+        ({"latency_ms": True}, "latency_ms must be a number"),
+        ({"latency_ms": np.nan}, "latency_ms must be a positive"),
         ({"snr_db": np.nan}, "snr_db"),
         ({"snr_db": "low"}, "snr_db"),
         ({"method": "vae"}, "batch_size belong to"),

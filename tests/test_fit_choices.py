@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
-from test_fit import IMAGES, LOST_TO_LINEAR, TEST, A, fit, gaussian
+from test_fit import IMAGES, LOST_TO_LINEAR, TEST, A, error, fit, gaussian
 
 import pycsgan
 from pycsgan import metrics, operators
 from pycsgan.cli import main
-from pycsgan.training.architecture import Task, choose_architecture
+from pycsgan.runtime.latency import benchmark
+from pycsgan.runtime.readout import Readout
+from pycsgan.training.architecture import Task, check_frame, choose_architecture
+from pycsgan.training.fit import _as_metered
 from pycsgan.training.loop import Plan
 from pycsgan.training.soap import Soap
 from pycsgan.training.symmetries import augment, find_symmetries
@@ -18,8 +21,9 @@ from pycsgan.training.windows import in_pieces, reframe
 BLOCK = gaussian(12, 64)
 
 
-def choose(shape=(28, 28), images=60_000, iterations=None, latency_ms=None, **budget):
-    task, plan = Task(shape, images, True, 64, iterations), Plan(threads=2, **budget)
+def choose(shape=(28, 28), images=60_000, iterations=None, latency_ms=None, frame=None, **budget):
+    task = Task(shape, frame or shape, images, True, 64, iterations)
+    plan = Plan(threads=2, **budget)
     return choose_architecture(task, plan, torch.device("cpu"), latency_ms, lambda a: a.cell_cost)
 
 
@@ -29,6 +33,20 @@ def test_networks_grow_with_the_budget_and_a_code_needs_many_small_images():
     assert choose(minutes=5).code > 0
     assert choose(images=500, minutes=5).code == choose((64, 64, 3), minutes=5).code == 0
     assert [choose(iterations=count, minutes=5).iterations for count in (1, 2, 9)] == [1, 2, 9]
+
+
+def test_a_count_from_numpy_gives_an_architecture_that_a_file_can_describe():
+    assert type(choose(iterations=np.int64(3), minutes=5).local_iterations) is int
+
+
+def test_a_large_frame_gets_networks_that_a_decoder_file_can_hold():
+    free, frame = choose(images=400, minutes=600), (3000, 4000)
+    limited = choose(images=400, minutes=600, frame=frame)
+    assert limited.width <= 2**26 / (1500 * 2000) < free.width
+    with pytest.raises(ValueError, match="too large for the networks in this checkpoint"):
+        check_frame(frame, free)
+    with pytest.raises(ValueError, match="too large for a decoder: the limit is 33,554,432"):
+        check_frame((6000, 6000))
 
 
 def test_a_latency_takes_the_largest_networks_that_meet_it():
@@ -71,6 +89,21 @@ def test_frames_cover_large_images_and_mirror_small_ones():
     assert in_pieces(torch.zeros(1, 100, 7), (10, 10)).shape == (3, 34, 10)
 
 
+def test_a_few_frames_come_from_all_over_a_large_image():
+    heights = torch.arange(200.0)[:, None].expand(2, 200, 200)
+    tops = reframe(heights, (4, 4), 40)[:, 0, 0]
+    assert tops.histc(2, 0, 200).min() >= 10
+
+
+def test_a_black_corner_does_not_brighten_a_whole_image():
+    images, sensor = np.ones((4, 32, 32), np.float32), operators.blockwise(BLOCK, (8, 8), 8)
+    readout = Readout.of(pycsgan.Detector(light="unknown"), sensor)
+    readout = readout.metered(sensor, (8, 8), images[:, :8, :8])
+    images[0, :8, :8] = 0
+    brightest = _as_metered(images, sensor, readout).max((1, 2))
+    np.testing.assert_allclose(brightest, [16 / 15, 1, 1, 1], rtol=0.01)
+
+
 def discs(count, shape, seed):
     """Flat regions with sharp edges, the same in every part of the image."""
     noise = np.random.default_rng(seed).standard_normal((count, *shape))
@@ -96,12 +129,12 @@ def test_blocks_are_decoded_together_in_frames_of_any_size(tmp_path, monkeypatch
         seams = [np.square(np.diff(error)[..., 7::8]).mean() for error in errors]
         return np.square(errors[0]).mean() / np.square(errors[1]).mean(), seams[0] / seams[1]
 
-    error, seams = score(fit_for((48, 32)))
-    assert error < 0.7
+    ratio, seams = score(fit_for((48, 32)))
+    assert ratio < 0.7
     assert seams < 0.5
     monkeypatch.setattr("pycsgan.training.unrolled.UnrolledRecipe.step", None)
-    error, seams = score(fit_for((21, 45)))
-    assert error < 0.7
+    ratio, seams = score(fit_for((21, 45)))
+    assert ratio < 0.7
     assert seams < 0.5
 
 
@@ -116,6 +149,47 @@ def test_the_command_takes_a_frame_size_and_raw_counts_in_unknown_light(tmp_path
     decoder, test = pycsgan.load("a.csgan"), 1 + discs(8, (24, 56), 1)
     images = decoder.decode(decoder.measure(test, light=300)).image
     assert metrics.mse(test, images).mean() < 0.5 * test.var()
+
+
+@pytest.mark.usefixtures("small_windows")
+@pytest.mark.filterwarnings(LOST_TO_LINEAR)
+def test_nearly_grey_colour_in_blocks_that_overhang_by_a_pixel_is_decoded():
+    # The readings' variances then span fifteen decades.
+    tint = 1e-3 * np.random.default_rng(0).standard_normal((72, 24, 32, 3))
+    images = discs(72, (24, 32), 0)[..., None] + tint
+    decoder = fit(images, operators.blockwise(gaussian(48, 192), (17, 25, 3), 8), steps=1)
+    assert decoder.program.test_tolerance < 0.1
+    assert error(decoder, images[:, :17, :25]) < 0.3 * images.var()
+
+
+@pytest.mark.usefixtures("small_windows")
+@pytest.mark.filterwarnings(LOST_TO_LINEAR)
+def test_the_whole_frames_detector_sets_the_noise_and_the_latency(monkeypatch):
+    timed = []
+
+    def spy(decoder, frames, **_):
+        timed.append(decoder.readings)
+        return benchmark(decoder, frames, seconds=1e-3, batch=1)
+
+    monkeypatch.setattr("pycsgan.training.default_method.benchmark", spy)
+    sensor = operators.blockwise(np.sign(BLOCK), (80, 80), 8)
+    detector = pycsgan.Detector("shifted", gain=300, photon=1)
+    decoder = fit(discs(60, (30, 40), 0), sensor, detector=detector, latency_ms=1e4, steps=1)
+    assert timed == [decoder.readings] == [len(sensor) + 1]
+    assert decoder.decode(decoder.measure(discs(10, (80, 80), 1), seed=0)).ok.mean() >= 0.9
+
+
+def test_the_command_takes_one_number_as_a_length_on_signals(tmp_path, monkeypatch):
+    def stop(images, A, **_):
+        assert (A.image_shape, A.description["block"]) == ((200,), [1, 64])
+        raise KeyboardInterrupt
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(vars(pycsgan), "fit", stop)
+    np.save("signals.npy", discs(9, (1, 300), 0)[:, 0])
+    np.save("A.npy", BLOCK)
+    line = "fit signals.npy A.npy --block 64 --frame 200 -o a.csgan"
+    assert main(line.split()) == 130
 
 
 def test_images_with_other_channels_than_the_frames_are_refused():

@@ -108,11 +108,11 @@ def block_matrix(rows, side):
 @pytest.mark.filterwarnings("ignore:training did not beat")
 def test_fit_takes_operators(monkeypatch, A, dense_gain):
     if not dense_gain:
-        monkeypatch.setattr("pycsgan.training.fit._MOST_DENSE_GAIN", 0)
+        monkeypatch.setattr("pycsgan.training.default_method._MOST_DENSE_GAIN", 0)
         monkeypatch.setattr(operators.Operator, "toarray", None)
     images = smooth_images(440, A.image_shape)
     train, test = images[:400], images[400:]
-    decoder = pycsgan.fit(train, A, steps=25, batch_size=16, threads=1, progress=False)
+    decoder = pycsgan.fit(train, A, steps=40, batch_size=8, threads=1, progress=False)
     result = decoder.decode(decoder.measure(test))
     error = metrics.mse(test, result.image).mean()
     nearest_to_mean = A.least_squares(A.measure(test), near=train.mean(0))

@@ -208,10 +208,15 @@ def _sensor(arguments: Namespace, images: np.ndarray) -> Any:
     if arguments.hadamard is not None:
         listed = options.given(arguments, "first_row", "order")
         return read_hadamard(arguments.ordering, shape, arguments.hadamard, **listed)
-    matrix = read_matrix(arguments.matrix, arguments.block or shape, order=arguments.order)
     if arguments.block is None:
-        return matrix
+        return read_matrix(arguments.matrix, shape, order=arguments.order)
+    grid = Grid.of(shape)
+
+    def sides(given: tuple[int, int]) -> tuple[int, int]:
+        """One number, which is parsed as a square, is a length on a signal."""
+        return grid.sides("a size", given[0]) if given[0] == given[1] else given
+
+    matrix = read_matrix(arguments.matrix, sides(arguments.block), order=arguments.order)
     if arguments.frame is not None:
-        grid = Grid.of(shape)
-        shape = grid.resized(*grid.sides("--frame", arguments.frame))
-    return operators.blockwise(matrix, shape, arguments.block)
+        shape = grid.resized(*sides(arguments.frame))
+    return operators.blockwise(matrix, shape, sides(arguments.block))

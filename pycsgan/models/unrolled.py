@@ -47,6 +47,19 @@ class Architecture:
         return self.local_iterations * self.blocks * 2 * _TAPS * self.width**2
 
 
+def patch_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """The rows and columns of patches in an image, and the values in one."""
+    grid = Grid.of(shape)
+    down, across = _patch_sides(grid)
+    return -(-grid.height // down), -(-grid.width // across), down * across * grid.channels
+
+
+def _patch_sides(grid: Grid) -> tuple[int, int]:
+    if grid.channels > _MOST_PATCHED_CHANNELS:
+        return 1, 1
+    return (1, 4) if grid.height == 1 else (2, 2)
+
+
 class Patches(nn.Module):
     """Cuts flat images into patches, and joins them. Edges are repeated to fill the last ones."""
 
@@ -57,14 +70,7 @@ class Patches(nn.Module):
         super().__init__()
         grid = Grid.of(shape)
         self.kernel = (1, _TAPS) if grid.height == 1 else (3, 3)
-        sides = (1, 4) if grid.height == 1 else (2, 2)
-        down, across = sides if grid.channels <= _MOST_PATCHED_CHANNELS else (1, 1)
-        self.shape = (
-            -(-grid.height // down),
-            -(-grid.width // across),
-            down * across * grid.channels,
-        )
-        """Rows and columns of patches, and the values in one."""
+        self.shape, (down, across) = patch_shape(shape), _patch_sides(grid)
         pixels = grid.positions().transpose(1, 2, 0, 3).reshape(grid.height, grid.width, -1)
         filled = np.pad(
             pixels, [(0, -grid.height % down), (0, -grid.width % across), (0, 0)], "edge"

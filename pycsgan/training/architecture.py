@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from pycsgan.models.unrolled import Architecture, Patches
+from pycsgan.models.unrolled import Architecture, patch_shape
 from pycsgan.training.loop import Plan
 from pycsgan.training.precision import has_bfloat16
 
@@ -36,14 +36,19 @@ _THREAD_RATE, _BFLOAT16_GAIN, _GPU_RATE = 3e9, 3, 3e11
 _CODES = ((20_000, 160), (5_000, 96))
 _MOST_CODED_PIXELS = 2**11
 _CODED_SHARE = 0.45  # Dense layers want many steps, so the convolutions beside them stay smaller.
+_MOST_FEATURES = 2**26  # The largest buffer that a decoder file may ask for.
 _LATENCY_MARGIN = 1.15  # For the checks on each frame, which are written after training.
 
 
 @dataclass(frozen=True)
 class Task:
-    """What the choice depends on. Without a `dense_gain` there can be no code."""
+    """What the choice depends on. Without a `dense_gain` there can be no code.
+
+    Training sees images of `shape`, and the decoder gives ones of `frame`.
+    """
 
     shape: tuple[int, ...]
+    frame: tuple[int, ...]
     images: int
     dense_gain: bool
     batch_size: int
@@ -58,18 +63,18 @@ def choose_architecture(
     time_ms: Callable[[Architecture], float],
 ) -> Architecture:
     """The largest that the budget can train, and that `time_ms` finds quick enough."""
-    rungs = list(_candidates(task))
     affordable = [
         rung
-        for place, rung in enumerate(rungs)
+        for place, rung in enumerate(_candidates(task))
         if place <= _SHORTEST_RUN_RUNG or rung.cell_cost <= _suitable_cost(rung, task, plan, device)
+        if rung.width <= _widest(task.frame)
     ]
     if latency_ms is None:
         return affordable[-1]
     if affordable[0].code:
         affordable[:0] = list(_candidates(replace(task, images=0)))[:2]
     quickest = math.inf
-    for architecture in reversed(affordable):
+    for architecture in dict.fromkeys(reversed(affordable)):
         quickest = min(quickest, _LATENCY_MARGIN * time_ms(architecture))
         if quickest <= latency_ms:
             return architecture
@@ -79,14 +84,32 @@ def choose_architecture(
     )
 
 
+def check_frame(frame: tuple[int, ...], architecture: Architecture | None = None) -> None:
+    """Refuse a frame that is too large for these networks, or by default for any."""
+    width = _narrowest(frame) if architecture is None else architecture.width
+    if width > _widest(frame):
+        most = _MOST_FEATURES // width * patch_shape(frame)[2]
+        networks = "a decoder" if architecture is None else "the networks in this checkpoint"
+        raise ValueError(
+            f"frames of shape {frame} are too large for {networks}: the limit is {most:,} values"
+        )
+
+
+def _widest(frame: tuple[int, ...]) -> int:
+    return _MOST_FEATURES // math.prod(patch_shape(frame)[:2])
+
+
+def _narrowest(shape: tuple[int, ...]) -> int:
+    """The latent must have room for a patch of the estimate, and for one of its change."""
+    return min(8 * math.ceil(patch_shape(shape)[2] / 4), _WIDEST_FOR_COLOUR)
+
+
 def _candidates(task: Task) -> Iterator[Architecture]:
     coded = task.dense_gain and task.iterations != 1 and math.prod(task.shape) <= _MOST_CODED_PIXELS
     code = next((code for least, code in _CODES if coded and task.images >= least), 0)
-    # The latent must have room for a patch of the estimate, and for one of its change.
-    narrowest = min(8 * math.ceil(Patches(task.shape).shape[2] / 4), _WIDEST_FOR_COLOUR)
     for local, width, blocks in _LADDER:
-        count = local if task.iterations is None else task.iterations - (code > 0)
-        yield Architecture(code, count, max(width, narrowest), blocks)
+        count = local if task.iterations is None else int(task.iterations) - (code > 0)
+        yield Architecture(code, count, max(width, _narrowest(task.shape)), blocks)
 
 
 def _suitable_cost(
@@ -94,7 +117,7 @@ def _suitable_cost(
 ) -> float:
     if plan.minutes is None:
         assert plan.steps is not None
-        cells = plan.steps * task.batch_size * math.prod(Patches(task.shape).shape[:2])
+        cells = plan.steps * task.batch_size * math.prod(patch_shape(task.shape)[:2])
         work = float(cells * architecture.cell_cost)
     elif device.type == "cuda":
         work = 60 * plan.minutes * _GPU_RATE

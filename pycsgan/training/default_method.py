@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -17,7 +18,7 @@ from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.latency import benchmark
 from pycsgan.runtime.readout import Readout
-from pycsgan.training.architecture import Task, choose_architecture
+from pycsgan.training.architecture import Task, check_frame, choose_architecture
 from pycsgan.training.checkpoint import saved_settings
 from pycsgan.training.export import export_program
 from pycsgan.training.iteration_writer import IterationWriter
@@ -26,7 +27,7 @@ from pycsgan.training.loop import Plan, train
 from pycsgan.training.noise import LEAST_SNR_DB, MOST_SNR_DB, NoiseShape, SnrDb
 from pycsgan.training.parallel import join_team
 from pycsgan.training.problem import Problem
-from pycsgan.training.structured import Examples, fit_structured
+from pycsgan.training.structured import Examples, Windows, fit_structured
 from pycsgan.training.unrolled import UnrolledRecipe
 from pycsgan.training.windows import in_pieces, reframe
 
@@ -38,6 +39,8 @@ _MOST_DENSE_GAIN = 2**23
 _MOMENT_VALUES, _FRAME_VALUES, _HELD_OUT_VALUES = 2**24, 2**21, 2**20
 _FEWEST_FRAMES = 6
 _TIMING_SECONDS = 0.3
+# Images in a step, by the most values in one. Large images would fill the memory.
+_BATCH_SIZES, _WINDOWS_IN_A_BATCH = ((2**12, 64), (2**17, 16), (2**19, 4), (math.inf, 2)), 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class Options:
     latency_ms: float | None
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, bool):
+                raise ValueError(f"{name} must be a number, not {value}")
         snr_db, latency = self.snr_db, self.latency_ms
         stated = isinstance(snr_db, Real) and LEAST_SNR_DB <= float(snr_db) <= MOST_SNR_DB
         if not stated and snr_db not in (None, "high"):
@@ -73,28 +79,32 @@ def fit_default_method(
     options: Options,
 ) -> Decoder:
     """Train on whole images, or with a `window` of the sensor on parts of them."""
+    frame = examples.shape[1:] if window is None else cast(Operator, sensor).image_shape
+    check_frame(frame)
     held_out, training = split(examples, plan.seed)
     bounds = _saturation(training)
     whole = taught = Examples(training, held_out)
+    windows = None
     if window is not None:
-        assert isinstance(sensor, Operator)
-        taught = _reframed(whole, window, _MOMENT_VALUES)
-        whole = _reframed(whole, sensor, _FRAME_VALUES)
+        taught = _reframed(whole, window.image_shape, _MOMENT_VALUES)
+        whole, windows = _reframed(whole, frame, _FRAME_VALUES), Windows(taught, window)
         training = in_pieces(training, window.image_shape)
     taught_sensor = sensor if window is None else window
-    snr_db = _snr_db(taught.training, taught_sensor, detector, options.snr_db)
+    # A shifted pattern lets in half of the whole frame's light, and so of its photon noise.
+    judged = (whole, sensor) if detector.scheme == "shifted" else (taught, taught_sensor)
+    snr_db = _snr_db(judged[0].training, judged[1], detector, options.snr_db)
 
     def problem_of(images: Examples, A: Sensor) -> Problem:
-        linear = _linear_model(images, A, snr_db, None if window is None else (taught, window))
+        linear = _linear_model(images, A, snr_db, windows)
         shape = _noise_shape(A, detector, linear.mean, snr_db)
         return Problem(linear, shape, images.held_out, bounds, positional=window is None)
 
     lesson = problem_of(taught, taught_sensor)
     problem = lesson if window is None else problem_of(whole, sensor)
-    batch_size = options.batch_size or (8 if window else 64 if sensor.shape[1] <= 4096 else 16)
+    batch_size = options.batch_size or _batch_size(sensor, window)
     dense_gain = isinstance(lesson.data.linear.gain, Tensor)
-    task = Task(lesson.shape, len(training), dense_gain, batch_size, options.iterations)
-    architecture = _architecture(task, plan, options.latency_ms, problem, sensor)
+    task = Task(lesson.shape, frame, len(training), dense_gain, batch_size, options.iterations)
+    architecture = _architecture(task, plan, options.latency_ms, problem, sensor, detector)
     settings = {
         "A": taught_sensor.description if isinstance(taught_sensor, Operator) else taught_sensor,
         "held-out": held_out,
@@ -129,9 +139,15 @@ def as_matrix(sensor: Sensor) -> np.ndarray:
     return sensor.toarray() if isinstance(sensor, Operator) else sensor
 
 
-def _reframed(images: Examples, sensor: Operator, values: int) -> Examples:
+def _batch_size(sensor: Sensor, window: Operator | None) -> int:
+    if window is not None:
+        return _WINDOWS_IN_A_BATCH
+    return next(size for most, size in _BATCH_SIZES if sensor.shape[1] <= most)
+
+
+def _reframed(images: Examples, shape: tuple[int, ...], values: int) -> Examples:
     def frames(source: Tensor, budget: int) -> Tensor:
-        return reframe(source, sensor.image_shape, max(budget // sensor.shape[1], _FEWEST_FRAMES))
+        return reframe(source, shape, max(budget // math.prod(shape), _FEWEST_FRAMES))
 
     return Examples(frames(images.training, values), frames(images.held_out, _HELD_OUT_VALUES))
 
@@ -158,7 +174,7 @@ def _snr_db(images: Tensor, sensor: Sensor, detector: Detector, given: SnrDb) ->
 
 
 def _linear_model(
-    images: Examples, sensor: Sensor, snr_db: SnrDb, windows: tuple[Examples, Operator] | None
+    images: Examples, sensor: Sensor, snr_db: SnrDb, windows: Windows | None
 ) -> LinearModel:
     # What is factored is A itself, or the matrix of a block if it has one.
     factored = sensor.description.get("matrix") if isinstance(sensor, Operator) else sensor
@@ -177,20 +193,29 @@ def _linear_model(
 
 
 def _architecture(
-    task: Task, plan: Plan, latency_ms: float | None, problem: Problem, sensor: Sensor
+    task: Task,
+    plan: Plan,
+    latency_ms: float | None,
+    problem: Problem,
+    sensor: Sensor,
+    detector: Detector,
 ) -> Architecture:
     """A resumed run keeps its own, though its budget or its machine may have changed."""
     team = join_team(plan.device)
     if plan.checkpoint is not None and Path(plan.checkpoint).exists():
         saved = saved_settings(Path(plan.checkpoint)).get("architecture")
         if saved is not None:
+            check_frame(task.frame, Architecture(**saved))
             return Architecture(**saved)
 
     def time_ms(architecture: Architecture) -> float:
         builder = ProgramBuilder(sensor, problem.shape)
         image, _ = IterationWriter(builder, problem.untrained(architecture), problem.data).write()
         decoder = Decoder.from_program(builder.finish(image), threads=1)
-        y = problem.measure(problem.held_out).numpy()
+        images = problem.held_out.numpy()
+        if detector != Detector():
+            decoder = decoder.with_detector(detector, images=images)
+        y = decoder.measure(images)
         return team.largest(benchmark(decoder, y, seconds=_TIMING_SECONDS, batch=1).median_ms)[0]
 
     return choose_architecture(task, plan, team.device, latency_ms, time_ms)

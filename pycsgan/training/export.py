@@ -31,14 +31,16 @@ def export_program(
 ) -> Program:
     """Build the trained program, or the linear estimate's if training did not clearly beat it."""
     safe = _confine_to_noise_it_beats(problem, trained)
-    model = trained if safe and _beats_linear(problem, trained) else None
+    y = problem.noisy_readings(problem.held_out, problem.noise.usual)
+    linear_errors, errors = problem.comparison(trained, y)
+    model = trained if safe and _beats_linear(linear_errors - errors) else None
     if model is None:
         warnings.warn(
             "training did not beat the linear estimate on held-out images, so the decoder is the "
             "linear estimate; more images or a longer run may do better",
             stacklevel=4,
         )
-    builder = ProgramBuilder(sensor, problem.held_out.shape[1:])
+    builder = ProgramBuilder(sensor, problem.shape)
     checks = TrustChecks(builder, problem, training)
     if model is None:
         image = problem.data.write_start(builder)
@@ -48,19 +50,14 @@ def export_program(
         image, misfit = IterationWriter(builder, model, problem.data).write()
     builder.write(Op.SNAPSHOT, src=image)
     checks.finish(misfit)
-
-    def validation_mse(model: Iterations | None) -> float:
-        return (
-            problem.held_out_errors(model, problem.noise.usual).mean().item() * problem.deviation**2
-        )
-
+    linear_mse, mse = (e.mean().item() * problem.deviation**2 for e in (linear_errors, errors))
     metadata = {
         "solver": "npgd",
         "iterations": 0 if model is None else len(model.steps),
         **facts,
         "method": "linear" if model is None else "unrolled",
-        "validation_mse": validation_mse(model),
-        "linear_validation_mse": validation_mse(None),
+        "validation_mse": linear_mse if model is None else mse,
+        "linear_validation_mse": linear_mse,
     }
     if model is not None:
         metadata["architecture"] = asdict(model.networks.architecture)
@@ -81,8 +78,13 @@ def _confine_to_noise_it_beats(problem: Problem, model: Iterations) -> bool:
     shares = (torch.ones(1), (own / own.mean()).nan_to_num().float())
     levels = [problem.noise.tolerated * (p * s).sqrt() for p in _CHECKED_POWERS for s in shares]
     levels.append(torch.zeros(1))
-    losses = torch.stack([-_gains(problem, model, level) for level in levels])
-    loudness = torch.stack([steps.loudness(problem.noisy_readings(images, at)) for at in levels])
+
+    def trial(level: Tensor) -> Tensor:
+        y = problem.noisy_readings(images, level)
+        linear_errors, errors = problem.comparison(model, y)
+        return torch.stack([errors - linear_errors, steps.loudness(y)])
+
+    losses, loudness = torch.stack([trial(level) for level in levels], 1)
     for _ in range(_MOST_HALVINGS):
         if (losses * (loudness <= steps.loudest)).mean(1).max() <= _ROUNDING:
             return True
@@ -90,12 +92,7 @@ def _confine_to_noise_it_beats(problem: Problem, model: Iterations) -> bool:
     return False
 
 
-def _beats_linear(problem: Problem, model: Iterations) -> bool:
-    """Whether `model` is better at the usual noise."""
-    gains = _gains(problem, model, problem.noise.usual)
+def _beats_linear(gains: Tensor) -> bool:
+    """Whether these gains over the linear estimate, one for each held-out image, are real."""
     # The best of many validations on a few images can win by luck, so ask for a standard error.
     return bool(gains.mean() > gains.std() / len(gains) ** 0.5)
-
-
-def _gains(problem: Problem, model: Iterations, level: float | Tensor) -> Tensor:
-    return problem.held_out_errors(None, level) - problem.held_out_errors(model, level)

@@ -73,7 +73,7 @@ def fit(
             slightly quicker decoder for a sensor that is known to be quiet.
         latency_ms: The most that one frame may take on one of this machine's cores.
         iterations: How many NPGD iterations the decoder runs. By default the budget decides.
-        batch_size: Images in a step: by default 64, 16 of over 4,096 values, or 8 windows.
+        batch_size: Images in a step: by default 64, or fewer if they are large, or 8 windows.
         report: A folder for loss curves and pictures of progress.
         device: Where to train. The default is a GPU if there is one.
         threads: CPU threads for training and for the decoder.
@@ -98,6 +98,11 @@ def fit(
         threads=threads,
         progress=progress,
     )
+    if method != "unrolled" and any(value is not None for value in vars(options).values()):
+        raise ValueError(
+            "snr_db, latency_ms, iterations and batch_size belong to method='unrolled'; "
+            "the paper's recipes take their settings in a PaperMethod"
+        )
     examples = checked_images(images)
     if isinstance(A, Number):
         if order != "C":
@@ -122,11 +127,6 @@ def fit(
     if method == "unrolled":
         with borrowed_torch(torch.device("cpu"), threads):
             decoder = fit_default_method(lit, sensor, window, readout.detector, plan, options)
-    elif any(value is not None for value in vars(options).values()):
-        raise ValueError(
-            "snr_db, latency_ms, iterations and batch_size belong to method='unrolled'; "
-            "the paper's recipes take their settings in a PaperMethod"
-        )
     else:
         decoder = fit_paper_method(method, lit, as_matrix(sensor), plan)
     return decoder.with_detector(detector, images=frames)
@@ -145,7 +145,7 @@ def checked_images(images: Any) -> np.ndarray:
     return examples
 
 
-def _as_frames(examples: np.ndarray, sensor: Sensor, most: int) -> np.ndarray:
+def _as_frames(examples: np.ndarray, sensor: Sensor, most: int | None = None) -> np.ndarray:
     """The examples; or if the sensor's frames have another size, up to `most` made from them."""
     if not isinstance(sensor, Operator) or examples.shape[1:] == sensor.image_shape:
         return examples
@@ -153,13 +153,17 @@ def _as_frames(examples: np.ndarray, sensor: Sensor, most: int) -> np.ndarray:
 
 
 def _as_metered(examples: np.ndarray, sensor: Sensor, readout: Readout) -> np.ndarray:
-    """Each image at the brightness that its readings will have once the light is divided out."""
+    """Each image at the brightness that its readings will have once the light is divided out.
+
+    For an image that holds several frames, that is their mean: one of them may be all but black.
+    """
     assert readout.meter is not None
-    count = math.ceil(len(examples) * sensor.shape[1] / _VALUES_AT_ONCE)
+    count = math.ceil(max(len(examples) * sensor.shape[1], examples.size) / _VALUES_AT_ONCE)
     levels = []
     for part in np.array_split(examples, min(count, len(examples))):
-        frames = _as_frames(part, sensor, len(part)).reshape(len(part), -1)
-        levels.append(readout.meter(frames.astype(np.float64) @ sensor.T))
+        frames = _as_frames(part, sensor).reshape(-1, sensor.shape[1])
+        level = readout.meter(frames.astype(np.float64) @ sensor.T)
+        levels.append(level.reshape(-1, len(part), 1).mean(0))
     divisors = np.maximum(np.concatenate(levels), _DIMMEST_LEVEL).astype(np.float32)
     scaled: np.ndarray = examples.reshape(len(examples), -1) / divisors
     return scaled.reshape(examples.shape)

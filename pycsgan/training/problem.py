@@ -1,5 +1,8 @@
 """One sensor's decoding problem: its linear estimate, its noise, and images to score against."""
 
+from collections import deque
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -77,13 +80,24 @@ class Problem(nn.Module):
     @torch.no_grad()
     def decode_all(self, model: Iterations | None, y: Tensor) -> Tensor:
         """Decode frames, a few at a time. A `model` of None gives the linear estimate."""
-        parts = y.split(max(1, _VALUES_AT_ONCE // self.held_out[0].numel()))
-        return torch.cat([self._decode(model, part) for part in parts]).view(-1, *self.shape)
+        results = [self._iterate(model, part, self.data.start(part)) for part in self._parts(y)]
+        return torch.cat(results).view(-1, *self.shape)
 
     def held_out_errors(self, model: Iterations | None, level: float | Tensor) -> Tensor:
         """Return each held-out image's error at a level of noise."""
         y = self.noisy_readings(self.held_out, level)
         return self.errors(self.decode_all(model, y), self.held_out)
+
+    @torch.no_grad()
+    def comparison(self, model: Iterations, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the errors of the linear estimate and of `model`, for the held-out readings."""
+        errors = []
+        for part, truth in zip(self._parts(y), self._parts(self.held_out), strict=True):
+            start = self.data.start(part)
+            results = start, self._iterate(model, part, start)
+            errors.append(torch.stack([self.errors(result, truth) for result in results]))
+        linear, trained = torch.cat(errors, 1)
+        return linear, trained
 
     def errors(self, decoded: Tensor, truth: Tensor) -> Tensor:
         """Return each image's mean squared error."""
@@ -97,9 +111,11 @@ class Problem(nn.Module):
         below, logs = place.long(), self.linear_errors.log()
         return torch.lerp(logs[below], logs[below + 1], place - below).exp()
 
-    def _decode(self, model: Iterations | None, y: Tensor) -> Tensor:
-        start = self.data.start(y)
+    def _parts(self, frames: Tensor) -> Sequence[Tensor]:
+        return frames.split(max(1, _VALUES_AT_ONCE // self.held_out[0].numel()))
+
+    def _iterate(self, model: Iterations | None, y: Tensor, start: Tensor) -> Tensor:
         if model is None:
             return start
-        *_, last = model(self.data, y, start)
+        (last,) = deque(model(self.data, y, start), maxlen=1)
         return model.clamp(self.data.finish(last, y, start))

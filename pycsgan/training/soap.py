@@ -20,8 +20,8 @@ _SIDES = ("rows", "columns")
 class Soap(torch.optim.Optimizer):
     """A filter counts as a matrix with a row for each output. Vectors get plain Adam."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, decay: float = 0.0) -> None:
-        super().__init__(parameters, {"lr": lr, "decay": decay})
+    def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
+        super().__init__(parameters, {"lr": lr})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -48,8 +48,6 @@ class Soap(torch.optim.Optimizer):
                     parameters, states, torch._foreach_div(means, roots), strict=True
                 )
             ]
-            if group["decay"]:
-                torch._foreach_mul_(parameters, 1 - group["lr"] * group["decay"])
             unbiased = (1 - _SQUARES**count) ** 0.5 / (1 - _MOMENTUM**count)
             torch._foreach_add_(parameters, updates, alpha=-group["lr"] * unbiased)
 

@@ -210,8 +210,10 @@ class NoiseAwareSteps(DataSteps):
         variances, count = self.variances.numpy(), len(self.variances)
         totals = builder.compute(Op.GATHER, count, noise, table=[0] * count, bias=variances)
         # The square root's gate multiplies by 0.5 / gate.
-        divided = {"weight": 2 * variances, "gate": totals, "activation": Activation.SQRT}
-        kept = builder.compute(Op.MAP, count, along, **divided)
+        divided = builder.compute(Op.MAP, count, along, gate=totals, activation=Activation.SQRT)
+        # Dividing comes first. The test frame is chosen with noise on every product, in proportion
+        # to its largest values, and a division by the least variances would blow that up.
+        kept = builder.compute(Op.MAP, count, divided, weight=2 * variances)
         return in_full_precision(builder, self.gain, kept, scale=size * self.unit, addend=x)
 
 

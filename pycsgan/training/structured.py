@@ -1,6 +1,6 @@
 """The linear estimate for an operator that is too large to be made dense."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -23,29 +23,33 @@ class Examples:
     held_out: Tensor
 
 
+@dataclass(frozen=True)
+class Windows:
+    """Images that stand for every place in a frame, and their own block sensor."""
+
+    examples: Examples
+    sensor: Operator
+    fitted: dict[tuple[int, ...], LinearModel[Tensor] | None] = field(default_factory=dict)
+    """By a block's shape, so that a window and a frame share the work for whole blocks."""
+
+
 def fit_structured(
-    examples: Examples,
-    operator: Operator,
-    snr_db: SnrDb,
-    windows: tuple[Examples, Operator] | None = None,
+    examples: Examples, operator: Operator, snr_db: SnrDb, windows: Windows | None = None
 ) -> LinearModel[LinearMap]:
     """As `fit_linear`, in time and memory that grow only as the images do.
 
     A block matrix gets the full Wiener gain within each block. Any other operator gets it along
-    each of its singular vectors, and the mean image wherever it measures nothing. `windows`, with
-    their own block sensor, stand for every place in the frame, and give the mean and the gains.
+    each of its singular vectors, and the mean image wherever it measures nothing. Any `windows`
+    give the mean and the gains.
     """
     images = examples.training
     parts = in_parts(images)
     if windows is None:
         mean = mean_image(parts).flatten()
     else:
-        window = mean_image(in_parts(windows[0].training)).view(
-            Grid.of(windows[1].image_shape).axes
-        )
-        mean = (
-            window.mean((1, 2), keepdim=True).expand(Grid.of(operator.image_shape).axes).flatten()
-        )
+        window = mean_image(in_parts(windows.examples.training))
+        colour = window.view(Grid.of(windows.sensor.image_shape).axes).mean((1, 2), keepdim=True)
+        mean = colour.expand(Grid.of(operator.image_shape).axes).flatten()
 
     def variances(linear: LinearMap | None) -> Tensor:
         centred = (part.flatten(1).double() - mean for part in parts)
@@ -78,25 +82,35 @@ def _blocks(images: Tensor, group: BlockGroup) -> Tensor:
     return blocks
 
 
+def _fit_blocks(
+    source: Examples, cut: BlockGroup, group: BlockGroup, gain: float, snr_db: SnrDb
+) -> LinearModel[Tensor] | None:
+    """The model of `group`'s blocks, from as much of each block in `cut`."""
+    training, validation = (
+        _blocks(images, cut)[:, :, : group.shape[1], : group.shape[2]]
+        for images in (source.training, source.held_out)
+    )
+    # Blocks that never vary, or that the matrix does not reach, keep the mean image.
+    if not np.any(group.matrix) or (training == training[0]).all():
+        return None
+    return fit_linear(training, validation, torch.tensor(group.matrix) * gain, snr_db)
+
+
 def _by_blocks(
-    examples: Examples, operator: Operator, snr_db: SnrDb, windows: tuple[Examples, Operator] | None
+    examples: Examples, operator: Operator, snr_db: SnrDb, windows: Windows | None
 ) -> tuple[LinearMap, Spectrum]:
-    fitted = []
-    for group in block_groups(operator.image_shape, operator.description):
-        source, cut = examples, group
-        if windows is not None:
-            source, cut = (
-                windows[0],
-                next(block_groups(windows[1].image_shape, operator.description)),
-            )
-        training, validation = (
-            _blocks(images, cut)[:, :, : group.shape[1], : group.shape[2]]
-            for images in (source.training, source.held_out)
-        )
-        # Blocks that never vary, or that the matrix does not reach, keep the mean image.
-        if np.any(group.matrix) and (training != training[0]).any():
-            matrix = torch.tensor(group.matrix) * operator.description.get("gain", 1)
-            fitted.append((group, fit_linear(training, validation, matrix, snr_db)))
+    scale = operator.description.get("gain", 1)
+
+    def model_of(group: BlockGroup) -> LinearModel[Tensor] | None:
+        if windows is None:
+            return _fit_blocks(examples, group, group, scale, snr_db)
+        if group.shape not in windows.fitted:
+            (cut,) = block_groups(windows.sensor.image_shape, operator.description)
+            windows.fitted[group.shape] = _fit_blocks(windows.examples, cut, group, scale, snr_db)
+        return windows.fitted[group.shape]
+
+    groups = block_groups(operator.image_shape, operator.description)
+    fitted = [(group, model) for group in groups if (model := model_of(group)) is not None]
     variances = np.concatenate([np.tile(m.spectrum.variances, group.count) for group, m in fitted])
     gains, axes, axis_gains, start = [], [], [], 0
     for group, model in fitted:

@@ -19,7 +19,8 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.lowering.interpreter import Interpreter
 from pycsgan.operators.maps import Diagonal
-from pycsgan.runtime.program import Op, Status
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.program import NONE, Op, Status
 from pycsgan.solvers.iteration import readings
 from pycsgan.solvers.unusual import flag_above
 from pycsgan.training.noise import contrast
@@ -34,7 +35,7 @@ _LEAST_BRIGHTNESS = 0.02  # Of the typical one. Below this its sign means nothin
 # Few held-out images get several draws of noise each.
 _FRAMES_WANTED, _VALUES_WANTED, _MOST_DRAWS = 128, 2**19, 4
 _IMAGES_WANTED, _MOST_VALUES = 700, 2**22
-_VALUES_AT_ONCE = 2**18
+_PROBE_TOLERANCE = 0.9
 
 
 @dataclass(frozen=True)
@@ -85,9 +86,7 @@ class TrustChecks:
         """Writes the checks. `misfit` is the buffer of `y - A x` for the last projected image."""
         builder, y, count = self._builder, self._builder.readings, len(self._builder.matrix)
         unexplained = self._mean_square(misfit)
-        # The program so far gives the scores, so the limits are for exactly what will run.
-        probe = replace(builder.program, shape=(1,), image=self._distance, residual=unexplained)
-        run = Interpreter(probe, torch.float32)
+        run = self._probe(unexplained)
         usual = [self._score(run, *frames) for frames in self._usual_readings()]
         slipped = self._score(run, len(self._sample), self._sample.roll(1, 1))
 
@@ -120,13 +119,25 @@ class TrustChecks:
         scaled = builder.compute(Op.MAP, count, values, scale=(count * self._unit) ** -0.5)
         return builder.compute(Op.SUM_SQUARES, 1, scaled, bias=[floor])
 
-    def _score(self, run: Interpreter, images: int, y: Tensor) -> _Scores:
-        frames = max(1, _VALUES_AT_ONCE // self._builder.matrix.shape[1])
-        outcomes = [run(part) for part in y.split(frames)]
+    def _probe(self, unexplained: int) -> Decoder:
+        """The program so far, giving the scores, so that the limits are for just what will run."""
+        program, frame = self._builder.program, self._sample[:1]
+        cold = [step for step in program.instructions if step.op not in (Op.SNAPSHOT, Op.RECALL)]
+        probe = replace(program, shape=(1,), instructions=cold, matrix=NONE)
+        probe.image, probe.residual = self._distance, unexplained
+        # Every program needs a test frame. The finished one's is chosen with more care.
+        distance = Interpreter(probe, torch.float32)(frame).images
+        probe.constants = [*program.constants, frame.numpy(), distance.numpy()]
+        probe.test_readings, probe.test_image = len(program.constants), len(program.constants) + 1
+        probe.test_tolerance = _PROBE_TOLERANCE
+        return Decoder.from_program(probe, threads=torch.get_num_threads())
+
+    def _score(self, run: Decoder, images: int, y: Tensor) -> _Scores:
+        result = run.decode(y.numpy())
         return _Scores(
             images,
-            distance=torch.cat([outcome.images[:, 0] for outcome in outcomes]),
-            misfit=torch.cat([outcome.residuals for outcome in outcomes]),
+            distance=torch.from_numpy(result.image[:, 0]),
+            misfit=torch.from_numpy(result.residual),
             contrast=contrast(y.double()) / self._unit + _LEAST_CONTRAST,
             brightness=y.double() @ self._brightness,
         )

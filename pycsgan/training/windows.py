@@ -52,7 +52,10 @@ def reframe(images: Tensor, shape: tuple[int, ...], most: int | None = None) -> 
     old, new = Grid.of(tuple(images.shape[1:])), Grid.of(shape)
     planes = images.reshape(-1, *old.axes)
     places = list(product(_spans(old.height, new.height), _spans(old.width, new.width)))
-    # Each image starts at another place, so that a few frames are not all top left corners.
+    # Each image starts at another place. Too few frames to reach them all must not be only the top.
+    if most is not None and most // len(planes) + min(most, len(planes)) <= len(places):
+        order = np.random.default_rng(0).permutation(len(places))
+        places = [places[index] for index in order]
     frames = (
         plane[:, rows][:, :, columns]
         for turn in range(len(places))
