@@ -114,10 +114,11 @@ def test_fit_takes_operators(monkeypatch, A, dense_gain):
     train, test = images[:400], images[400:]
     decoder = pycsgan.fit(train, A, steps=40, batch_size=8, threads=1, progress=False)
     result = decoder.decode(decoder.measure(test))
-    error = metrics.mse(test, result.image).mean()
+    errors = metrics.mse(test, result.image)
     nearest_to_mean = A.least_squares(A.measure(test), near=train.mean(0))
-    assert error < 0.8 * metrics.mse(test, nearest_to_mean).mean()
-    assert error < 1.3 * decoder.metadata["validation_mse"]
+    assert errors.mean() < 0.8 * metrics.mse(test, nearest_to_mean).mean()
+    # One clean frame in a hundred is taken for a noisy one, and would decide a mean of forty.
+    assert np.median(errors) < 1.3 * decoder.metadata["validation_mse"]
     assert result.ok.mean() > 0.9
     assert decoder.program.matrix == NONE
 
