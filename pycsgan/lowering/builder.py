@@ -188,7 +188,7 @@ class ProgramBuilder:
         return program
 
     def _instruction(self, op: Op, dst: int, src: int, fields: dict[str, Any]) -> Instruction:
-        for name in fields.keys() & {"weight", "table", "bias"}:
+        for name in sorted(fields.keys() & {"weight", "table", "bias"}):  # A set's order varies.
             fields[name] = self.constant(fields[name])
         fields["aux"] = (*fields.get("aux", ()), NONE, NONE, NONE)[:3]
         names = fields.keys() & {field.name for field in dataclasses.fields(Epilogue)}
