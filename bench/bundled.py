@@ -14,7 +14,6 @@ from pycsgan.lowering.operations import activate
 from pycsgan.runtime.program import NONE, Instruction, Op, Program
 
 NAME = "mnist-5"
-_CONVOLUTIONS = {Op.CONV: F.conv2d, Op.CONV_TRANSPOSED: F.conv_transpose2d}
 
 
 class Bundled:
@@ -38,9 +37,9 @@ class Replica(nn.Module):
     """A one-channel NPGD program as ordinary torch layers, since a decoder file holds no modules.
 
     The reference interpreter would be an unfair peer: it pads by hand, transposes around every
-    convolution and makes every check. This computes only the image, in torch's own layout, and
-    keeps the folding and hoisting that lowering did. It covers what `fit` writes for MNIST; on
-    anything else, the row's check against our result is what says that it falls short.
+    convolution and makes every check. This computes only a cold frame's image, in torch's own
+    layout, and keeps the folding and hoisting that lowering did. It covers what `fit` writes for
+    MNIST; on anything else, the row's check against our result is what says that it falls short.
     """
 
     def __init__(self, program: Program) -> None:
@@ -50,38 +49,40 @@ class Replica(nn.Module):
         self.grids = {
             buffer: shape
             for step in self.steps
-            if step.op in _CONVOLUTIONS
+            if step.op == Op.CONV
             for buffer, shape in (
                 (step.src, step.geometry.src_shape),
                 (step.dst, step.geometry.dst_shape),
+                (step.epilogue.addend, step.geometry.dst_shape),
             )
+            if buffer != NONE
         }
+        self.shape = (1, *program.shape[-2:])
         shared: dict[Any, nn.ParameterList] = {}
         self.constants = nn.ModuleList(
             shared.setdefault(
-                (step.weight, step.table, step.epilogue.bias, step.epilogue.scale),
+                (step.op, step.weight, step.epilogue.bias, step.epilogue.scale),
                 nn.ParameterList(self._constants(program, step)).requires_grad_(False),
             )
             for step in self.steps
         )
 
     def _constants(self, program: Program, step: Instruction) -> list[Tensor]:
-        """A weight with the scale folded in, and a bias; for a data step, A and P."""
-        weight, table, bias = (
+        """A weight with the scale folded in, and any bias."""
+        weight, bias = (
             None if index == NONE else torch.tensor(program.constants[index])
-            for index in (step.weight, step.table, step.epilogue.bias)
+            for index in (step.weight, step.epilogue.bias)
         )
-        size, geometry = program.buffers[step.src], step.geometry
-        if step.op == Op.DATA_STEP:
-            return [weight.view(-1, size), table.view(-1, size)]
         weight = step.epilogue.scale * (torch.ones(1) if weight is None else weight)
-        if step.op in _CONVOLUTIONS:
-            outer = (geometry.dst_shape if step.op == Op.CONV else geometry.src_shape)[2]
-            weight = weight.view(outer, *geometry.kernel, -1).permute(0, 3, 1, 2)
-        elif step.op != Op.MAP:
+        if step.op == Op.CONV:
+            weight = weight.view(step.geometry.dst_shape[2], *step.geometry.kernel, -1)
+            weight = weight.permute(0, 3, 1, 2)
+        elif step.op in (Op.DENSE, Op.DENSE_TRANSPOSED):
+            size = program.buffers[step.src]
             weight = weight.view(-1, size) if step.op == Op.DENSE else weight.view(size, -1).T
-            weight = self._by_planes(step.dst, self._by_planes(step.src, weight.T).T)
-            bias = None if bias is None else self._by_planes(step.dst, bias)
+            weight = self._by_planes(step.dst, weight)
+        if step.op != Op.CONV and bias is not None and len(bias) > 1:
+            bias = self._by_planes(step.dst, bias)
         return [each.contiguous() for each in (weight, bias) if each is not None]
 
     def _by_planes(self, buffer: int, rows: Tensor) -> Tensor:
@@ -93,42 +94,62 @@ class Replica(nn.Module):
     def forward(self, y: Tensor) -> Tensor:
         buffers = {self.readings: y}
         for step, constants in zip(self.steps, self.constants, strict=True):
-            value, epilogue = _affine(step, buffers, *constants), step.epilogue
+            epilogue = step.epilogue
+            if step.op == Op.SELECT:
+                chosen = buffers[step.aux[0]] < buffers[step.aux[1]]
+                buffers[step.dst] = torch.where(chosen, buffers[step.src], buffers[step.dst])
+                continue
+            value = self._affine(step, buffers, *constants)
             if epilogue.addend != NONE:
-                value = value + _like(buffers[epilogue.addend], value.shape)
-            buffers[step.dst] = activate(epilogue.activation, epilogue.alpha, value)
-        return buffers[self.image].flatten(1)
+                value = value + _like(buffers[epilogue.addend], value.shape[1:])
+            if epilogue.gate == NONE:
+                buffers[step.dst] = activate(epilogue.activation, epilogue.alpha, value)
+            else:
+                buffers[step.dst] = value * 0.5 / buffers[epilogue.gate]  # The square root's gate.
+        return buffers[self.image]
 
-
-def _affine(
-    step: Instruction, buffers: dict[int, Tensor], weight: Tensor, bias: Tensor | None = None
-) -> Tensor:
-    src, geometry = buffers[step.src], step.geometry
-    if step.op in _CONVOLUTIONS:
-        height, width, channels = geometry.src_shape
-        planes = _like(src, (src.shape[0], channels, height, width))
-        return _CONVOLUTIONS[step.op](planes, weight, bias, geometry.stride, geometry.padding)
-    if step.op == Op.MAP:
+    def _affine(
+        self,
+        step: Instruction,
+        buffers: dict[int, Tensor],
+        weight: Tensor,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        if step.src == NONE:
+            assert bias is not None
+            return bias[None]
+        src = buffers[step.src]
+        if step.op == Op.CONV:
+            return F.conv2d(self._planes(step.src, src), weight, bias, 1, step.geometry.padding)
+        if step.op in (Op.DENSE, Op.DENSE_TRANSPOSED):
+            return F.linear(src, weight, bias)
+        if step.op == Op.SUM_SQUARES:
+            src = src.square().sum(1, keepdim=True)
+        # A gather cuts an image into patches, joins them, or repeats one value as broadcasting does.
+        elif step.op == Op.GATHER and step.dst in self.grids:
+            src = F.pixel_unshuffle(_like(src, self.shape), 2)
+        elif step.op == Op.GATHER and step.src in self.grids:
+            src = F.pixel_shuffle(src, 2).flatten(1)
         if bias is None:
             return src if step.weight == NONE and step.epilogue.scale == 1 else src * weight
         return torch.addcmul(bias, src, weight)
-    src = src.flatten(1)
-    if step.op == Op.DATA_STEP:
-        misfit = torch.addmm(buffers[step.aux[0]], src, weight.T, alpha=-1)
-        return torch.addmm(src, misfit, bias, alpha=step.epilogue.scale)
-    return F.linear(src, weight, bias)
+
+    def _planes(self, buffer: int, value: Tensor) -> Tensor:
+        height, width, channels = self.grids[buffer]
+        return _like(value, (channels, height, width))
 
 
 def _like(value: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Leaves no reshape in an exported graph where none is needed."""
-    return value if value.ndim == len(shape) else value.reshape(shape)
+    return value if value.ndim == 1 + len(shape) else value.reshape(-1, *shape)
 
 
 def _needed_for_image(program: Program) -> list[Instruction]:
     needed, steps = {program.image}, []
     for step in reversed(list(unroll(program.instructions, 2**31))):
-        if step.dst in needed:
-            needed.remove(step.dst)
-            needed |= {step.src, *step.aux, step.epilogue.addend} - {NONE}
+        if step.dst in needed and step.op != Op.RECALL:
+            if step.op != Op.SELECT:
+                needed.remove(step.dst)
+            needed |= {step.src, *step.aux, step.epilogue.addend, step.epilogue.gate} - {NONE}
             steps.append(step)
     return steps[::-1]

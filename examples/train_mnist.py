@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("mnist", type=Path, help="the folder with MNIST's IDX files")
     parser.add_argument("-o", "--output", type=Path, default=Path("mnist-5.csgan"))
     parser.add_argument("--checkpoint", type=Path, default=Path("mnist-5.checkpoint"))
-    parser.add_argument("--steps", type=int, default=28_000)
+    parser.add_argument("--minutes", type=float, default=35)
     arguments = parser.parse_args()
 
     training = read_images(arguments.mnist / "train-images-idx3-ubyte.gz")
@@ -32,8 +32,8 @@ def main() -> None:
     decoder = pycsgan.fit(
         training,
         A,
-        steps=arguments.steps,
-        snr_db="high",
+        minutes=arguments.minutes,
+        latency_ms=0.55,
         checkpoint=arguments.checkpoint,
         threads=1,
     )
