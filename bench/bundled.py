@@ -125,7 +125,7 @@ class Replica(nn.Module):
             return F.linear(src, weight, bias)
         if step.op == Op.SUM_SQUARES:
             src = src.square().sum(1, keepdim=True)
-        # A gather cuts an image into patches, joins them, or repeats one value as broadcasting does.
+        # A gather cuts an image into patches, joins them, or just broadcasts one value.
         elif step.op == Op.GATHER and step.dst in self.grids:
             src = F.pixel_unshuffle(_like(src, self.shape), 2)
         elif step.op == Op.GATHER and step.src in self.grids:

@@ -111,7 +111,7 @@ def test_scores_are_those_of_an_independent_computation(evaluation):
     assert quality.worst == (2 * np.argsort(-errors["decoder"])).tolist()
     decoder, linear, wavelet, inverse = (score.mse for score in quality.scores.values())
     assert decoder < linear < wavelet < inverse
-    assert decoder < quality.sweep[20]["decoder"].mse < quality.sweep[0]["decoder"].mse
+    assert decoder < quality.sweep[10]["decoder"].mse < quality.sweep[0]["decoder"].mse
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(evaluation, tmp_path):
