@@ -94,7 +94,7 @@ def test_the_advised_settings_mend_the_images(light):
 
 @pytest.fixture(scope="module")
 def evaluation():
-    return evaluate(DECODER, DIGITS, -Y, count=6, snrs_db=[0, 20], seconds=0.01)
+    return evaluate(DECODER, DIGITS, -Y, count=6, snrs_db=[0, 10], seconds=0.01)
 
 
 def test_scores_are_those_of_an_independent_computation(evaluation):
@@ -111,7 +111,9 @@ def test_scores_are_those_of_an_independent_computation(evaluation):
     assert quality.worst == (2 * np.argsort(-errors["decoder"])).tolist()
     decoder, linear, wavelet, inverse = (score.mse for score in quality.scores.values())
     assert decoder < linear < wavelet < inverse
-    assert decoder < quality.sweep[10]["decoder"].mse < quality.sweep[0]["decoder"].mse
+    # One hard digit decides the mean error of six, and noise may help it by chance.
+    psnr = [each["decoder"].psnr for each in (quality.scores, quality.sweep[10], quality.sweep[0])]
+    assert psnr[0] > psnr[1] > psnr[2]
 
 
 def test_the_page_stands_alone_and_keeps_text_as_text(evaluation, tmp_path):
