@@ -65,7 +65,8 @@ def _npgd(setup: Setup, name: str, frames: int) -> Race:
     if setup.device == "cpu":
         field["torch.compile"] = compiled
         field["onnxruntime"] = lambda: peers.onnx_runtime(graph(), readings(), setup.threads)
-        field["openvino"] = lambda: peers.openvino(graph(), readings(), setup.threads)
+        if name != NAME:  # OpenVINO 2026.5 crashes the process while it compiles that graph.
+            field["openvino"] = lambda: peers.openvino(graph(), readings(), setup.threads)
     else:
         for layout in LAYOUTS:
             field[f"torch-graph:{layout}"] = lambda layout=layout: peers.replayed(eager(layout))
