@@ -14,16 +14,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from sensors import SENSORS, Sensor, Shape
 from torch import Tensor, nn
 
 from pycsgan import Decoder, npgd
 
 LATENT = 100
-SAMPLING_RATIO = 0.05
 # He's scaling passes a disturbance on at its own size, so this is about what a whole pass leaves.
 _LAST_LAYER_GAIN = 0.5
-
-Shape = tuple[int, int, int]
 
 
 class Conditional(nn.Module):
@@ -44,30 +42,24 @@ class Residual(nn.Sequential):
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    name: str
     generator: nn.Module
     inverse: nn.Module
-    matrix: np.ndarray
-    shape: Shape
+    sensor: Sensor
     iterations: int
-
-    @property
-    def step(self) -> float:
-        """m / n, at which a Gaussian matrix's data step all but removes the misfit."""
-        return self.matrix.shape[0] / self.matrix.shape[1]
 
     def readings(self, frames: int) -> np.ndarray:
         """(frames, m) in float32. A shorter batch is the start of a longer one."""
-        images = np.random.default_rng(1).standard_normal((frames, self.matrix.shape[1]))
-        return images.astype(np.float32) @ self.matrix.T
+        images = np.random.default_rng(1).standard_normal((frames, *self.sensor.shape), np.float32)
+        return np.ascontiguousarray(self.sensor.operator.measure(images), np.float32)
 
     def module(self) -> nn.Module:
         """A fresh copy of the whole decode, from readings to images."""
-        return copy.deepcopy(Npgd(self))
+        return own_copy(Npgd(self))
 
     def decoder(self, **placement: Any) -> Decoder:
-        settings = {"iterations": self.iterations, "step": self.step, **placement}
-        return npgd.compile(self.generator, self.inverse, self.matrix, self.shape, **settings)
+        settings = {"iterations": self.iterations, "step": self.sensor.step, **placement}
+        problem = (self.sensor.operator, self.sensor.shape)
+        return npgd.compile(self.generator, self.inverse, *problem, **settings)
 
 
 def generate(generator: nn.Module, z: Tensor, y: Tensor) -> Tensor:
@@ -78,19 +70,16 @@ def generate(generator: nn.Module, z: Tensor, y: Tensor) -> Tensor:
 class Iteration(nn.Module):
     """`x = project(x + step * A'(y - Ax))` from x = 0, with no product that is known to be zero."""
 
-    matrix: Tensor
-
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.generator, self.shape = network.generator, network.shape
-        self.step, self.iterations = network.step, network.iterations
-        self.register_buffer("matrix", torch.from_numpy(network.matrix))
+        self.generator, self.sensor = network.generator, network.sensor
+        self.iterations = network.iterations
 
     def forward(self, y: Tensor) -> Tensor:
-        x = self.project((self.step * y) @ self.matrix, y)
+        w, data_step = self.sensor(y)
         for _ in range(self.iterations - 1):
-            x = self.project(gradient_step(x, y, self.matrix, self.step), y)
-        return x
+            w = data_step(self.project(w, y))
+        return self.project(w, y)
 
     def project(self, w: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
@@ -102,19 +91,20 @@ class Npgd(Iteration):
         self.inverse = network.inverse
 
     def project(self, w: Tensor, y: Tensor) -> Tensor:
-        return generate(self.generator, self.inverse(w.unflatten(1, self.shape)), y)
+        return generate(self.generator, self.inverse(w.unflatten(1, self.sensor.shape)), y)
 
 
-def gradient_step(x: Tensor, y: Tensor, A: Tensor, step: float) -> Tensor:
-    """The fewest calls in which torch does it."""
-    return torch.addmm(x, torch.addmm(y, x, A.T, alpha=-1), A, alpha=step)
+def own_copy(module: Iteration) -> Iteration:
+    """It shares only our operator, which it never uses, and which may be large."""
+    operator = module.sensor.operator
+    return copy.deepcopy(module, {id(operator): operator})
 
 
 def _stage(layer: nn.Conv2d | nn.ConvTranspose2d, activation: nn.Module) -> list[nn.Module]:
     return [layer, nn.BatchNorm2d(layer.out_channels), activation]
 
 
-def _dcgan(
+def dcgan(
     shape: Shape, m: int, widths: Sequence[int], kernel: int = 4, conditional: bool = False
 ) -> tuple[nn.Module, nn.Module]:
     """Stride-2 convolutions down to a dense layer, and their mirror image back up."""
@@ -134,7 +124,7 @@ def _dcgan(
     return Conditional(generator) if conditional else generator, inverse
 
 
-def _residual(shape: Shape, m: int, width: int) -> tuple[nn.Module, nn.Module]:
+def residual(shape: Shape, m: int, width: int) -> tuple[nn.Module, nn.Module]:
     """3x3 convolutions, pooling and upsampling, around a latent with spatial extent."""
 
     def conv(inputs: int, outputs: int) -> nn.Conv2d:
@@ -153,7 +143,7 @@ def _residual(shape: Shape, m: int, width: int) -> tuple[nn.Module, nn.Module]:
     return generator, inverse
 
 
-def _mlp(shape: Shape, m: int, width: int) -> tuple[nn.Module, nn.Module]:
+def mlp(shape: Shape, m: int, width: int) -> tuple[nn.Module, nn.Module]:
     def layers(inputs: int, outputs: int) -> list[nn.Module]:
         hidden = [nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
         return [*hidden, nn.Linear(width, outputs)]
@@ -163,40 +153,57 @@ def _mlp(shape: Shape, m: int, width: int) -> tuple[nn.Module, nn.Module]:
     return Conditional(generator), nn.Sequential(nn.Flatten(), *layers(pixels, LATENT))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Design:
     shape: Shape
     iterations: int
     modules: Callable[..., tuple[nn.Module, nn.Module]]
     options: dict[str, Any]
-    batch: int = 64
-    """Frames in the large batch on a CPU."""
+    batches: tuple[int, ...] = (1, 64)
+    """On a CPU. The largest keeps a peer's call to about a second and a half."""
+    sensor: str = "gaussian"
+
+    def build(self) -> Network:
+        sensor = SENSORS[self.sensor](self.shape)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            generator, inverse = self.modules(self.shape, len(sensor.operator), **self.options)
+            for module in (generator, inverse):
+                _initialise(module.eval().requires_grad_(False))
+        return Network(generator, inverse, sensor, self.iterations)
 
 
+_MNIST = (1, 28, 28)
 DESIGNS = {
-    "28x28-c16-32": Design((1, 28, 28), 3, _dcgan, {"widths": (16, 32), "conditional": True}),
-    "28x28-c32-64": Design((1, 28, 28), 5, _dcgan, {"widths": (32, 64)}),
-    "28x28-c64-128": Design((1, 28, 28), 5, _dcgan, {"widths": (64, 128)}),
-    "64x64x3-c64-512": Design((3, 64, 64), 5, _dcgan, {"widths": (64, 128, 256, 512)}, batch=16),
-    "33x47-c20-44": Design((1, 33, 47), 4, _dcgan, {"widths": (20, 44), "conditional": True}),
-    "32x32x3-5x5": Design((3, 32, 32), 3, _dcgan, {"widths": (24, 48, 96), "kernel": 5}),
-    "32x32-residual": Design((1, 32, 32), 3, _residual, {"width": 32}),
-    "28x28-mlp": Design((1, 28, 28), 5, _mlp, {"width": 500}),
+    "16x16-mlp": Design((1, 16, 16), 3, mlp, {"width": 100}, (1, 8, 4096)),
+    "16x16-c8-16": Design((1, 16, 16), 3, dcgan, {"widths": (8, 16)}, (1, 64, 4096)),
+    "28x28-mlp": Design(_MNIST, 5, mlp, {"width": 500}, (1, 8, 64)),
+    "28x28-c16-32": Design(
+        _MNIST, 3, dcgan, {"widths": (16, 32), "conditional": True}, (1, 64, 4096)
+    ),
+    "28x28-c32-64": Design(_MNIST, 5, dcgan, {"widths": (32, 64)}, (1, 8, 64)),
+    "28x28-c64-128": Design(_MNIST, 5, dcgan, {"widths": (64, 128)}),
+    "33x47-c20-44": Design((1, 33, 47), 4, dcgan, {"widths": (20, 44), "conditional": True}),
+    "32x32x3-5x5": Design((3, 32, 32), 3, dcgan, {"widths": (24, 48, 96), "kernel": 5}),
+    "32x32-residual": Design((1, 32, 32), 3, residual, {"width": 32}),
+    "40x24x3-residual-c27": Design((3, 40, 24), 4, residual, {"width": 27}, (1, 8)),
+    "64x64x3-c64-512": Design((3, 64, 64), 5, dcgan, {"widths": (64, 128, 256, 512)}, (1, 8)),
+    "128x128-c24-96-hadamard": Design(
+        (1, 128, 128), 3, dcgan, {"widths": (24, 48, 72, 96)}, (1, 8), "hadamard"
+    ),
+    "256x256-residual-blockwise": Design(
+        (1, 256, 256), 3, residual, {"width": 16}, (1, 8), "blockwise"
+    ),
 }
+OPERATOR_DESIGNS = {
+    name: Design((1, 64, 64), 3, dcgan, {"widths": (8, 16, 32)}, sensor=name) for name in SENSORS
+}
+"""One small network, so that the operator's own cost shows."""
 
 
 @functools.cache
 def network(name: str) -> Network:
-    design = DESIGNS[name]
-    pixels = math.prod(design.shape)
-    m = round(SAMPLING_RATIO * pixels)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        generator, inverse = design.modules(design.shape, m, **design.options)
-        for module in (generator, inverse):
-            _initialise(module.eval().requires_grad_(False))
-    matrix = (np.random.default_rng(0).standard_normal((m, pixels)) / math.sqrt(m)).astype("f4")
-    return Network(name, generator, inverse, matrix, design.shape, design.iterations)
+    return (DESIGNS | OPERATOR_DESIGNS)[name].build()
 
 
 def _initialise(module: nn.Module) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 import peers
 import torch
 from bundled import NAME, Bundled
-from networks import DESIGNS, Network, gradient_step, network
+from networks import DESIGNS, Network, network
 from race import OURS, Contender, Race, Row, Setup
+from sensors import gradient_step
 
 import pycsgan.torch_ops  # noqa: F401
 
@@ -23,7 +24,7 @@ def batches(setup: Setup, cpu_batch: int = 64) -> tuple[int, int]:
 
 def rows(setup: Setup) -> Iterator[Row]:
     for name in (*DESIGNS, NAME):
-        for frames in batches(setup, DESIGNS[name].batch) if name in DESIGNS else batches(setup):
+        for frames in batches(setup, DESIGNS[name].batches[-1]) if name in DESIGNS else batches(setup):
             yield Row("npgd", name, frames, functools.partial(_npgd, setup, name, frames))
     if setup.precision == "fp32":
         for m, n in ((39, 784), (614, 12288)):

@@ -1,6 +1,5 @@
 """PGD against torch autograd with Adam, and the paper's comparison of NPGD with PGD."""
 
-import copy
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import peers
 import torch
-from networks import LATENT, Iteration, Network, generate, network
+from networks import LATENT, Iteration, Network, generate, network, own_copy
 from race import OURS, Contender, Race, Row, Setup
 from rows_npgd import LAYOUTS, exact_images
 from torch import Tensor
@@ -83,19 +82,23 @@ def _pgd(setup: Setup, name: str, frames: int, iterations: int) -> Race:
     y = subject.readings(frames)
 
     def module() -> Pgd:
-        return copy.deepcopy(Pgd(subject))
+        return own_copy(Pgd(subject))
 
     def decoder() -> pgd.Decoder:
         settings = {"iterations": iterations, "inner": INNER, "lr": LEARNING_RATE, "z0": _START}
-        problem = (subject.generator, subject.matrix, subject.shape)
-        return pgd.compile(*problem, latent=LATENT, step=subject.step, **settings, **vars(setup))
+        problem = (subject.generator, subject.sensor.matrix.numpy(), subject.sensor.shape)
+        return pgd.compile(
+            *problem, latent=LATENT, step=subject.sensor.step, **settings, **vars(setup)
+        )
 
     def loss(images: np.ndarray) -> np.ndarray:
         """What one projection lowers, or what many do."""
         images = images.reshape(frames, -1)
         if iterations == 1:
-            return np.square(subject.step * y @ subject.matrix - images).sum(1)
-        return np.square(y - images @ subject.matrix.T).sum(1)
+            return np.square(subject.sensor.step * y @ subject.sensor.matrix.numpy() - images).sum(
+                1
+            )
+        return np.square(y - images @ subject.sensor.matrix.numpy().T).sum(1)
 
     def progress(images: np.ndarray) -> np.ndarray:
         """The fall in the loss. Most of the loss itself is what no latent can remove."""
