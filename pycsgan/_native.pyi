@@ -1,8 +1,11 @@
 """The C interface of `csgan.h`. Devices and precisions are its enums; addresses are integers."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
+
+from pycsgan.runtime.result import Result
 
 TYPE_CODES: str
 """NumPy's letter for each `csgan_type`."""
@@ -31,21 +34,38 @@ class Model:
 class Context:
     """Serves one call at a time."""
 
-    def __init__(self, model: Model, threads: int, /) -> None: ...
     @property
     def kernels(self) -> str: ...
-    def decode(
-        self,
-        readings: np.ndarray,
-        images: np.ndarray,
-        residuals: np.ndarray | None,
-        statuses: np.ndarray,
-        history: np.ndarray | None,
-        /,
-    ) -> bool:
-        """Whether every frame is OK. The arrays are C-contiguous, and typed as in C."""
-
     def enqueue(
+        self,
+        stream: int,
+        frames: int,
+        readings: int,
+        readings_type: int,
+        images: int,
+        residuals: int,
+        statuses: int,
+        history: int,
+        /,
+    ) -> None:
+        """As `Pool.decode`, for addresses on the GPU."""
+
+class Pool:
+    """A model's contexts: as many as it has ever had callers at once."""
+
+    def __init__(
+        self,
+        model: Model,
+        threads: int,
+        warn: Callable[[np.ndarray], None],
+        result: type[Result],
+        /,
+    ) -> None: ...
+    def acquire(self) -> Context:
+        """A context that nobody else is using, until it is given to `release`."""
+
+    def release(self, context: Context, /) -> None: ...
+    def decode(
         self,
         frames: int,
         readings: int,
@@ -54,20 +74,17 @@ class Context:
         residuals: int,
         statuses: int,
         history: int,
-        stream: int,
         /,
-    ) -> None: ...
+    ) -> np.ndarray | None:
+        """Takes addresses, of which the last three may be 0. Gives the statuses if one is bad."""
 
-class Pool:
-    """Contexts that nobody is using."""
+    @overload
+    def try_decode(self, y: Any, out: Any, history: None, /) -> np.ndarray | None:
+        """The images, after any call of `warn`; or None if `y` or `out` will not do as it is."""
 
-    def take(self) -> Context | None: ...
-    def give(self, context: Context, /) -> None: ...
-    def try_decode(self, readings: object, images: object, /) -> np.ndarray | Literal[True] | None:
-        """Decodes if a context is idle and both are NumPy arrays that need no conversion.
-
-        Gives True if every frame is OK, or else the statuses; and None if it did nothing.
-        """
+    @overload
+    def try_decode(self, y: Any, out: Any, history: bool, /) -> Result | None:
+        """The same with the whole result, and no warning."""
 
 class Stream:
     """Once it is finished, `push` raises EOFError, and so does `pop` when nothing is left."""
@@ -110,5 +127,7 @@ def gradient_step(
     out: int,
     misfit: int,
     /,
-) -> None: ...
+) -> None:
+    """On the CPU, `misfit` may be 0."""
+
 def describe(device: int, /) -> str: ...

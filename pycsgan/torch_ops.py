@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from pycsgan import _native
-from pycsgan.runtime import capture
+from pycsgan.runtime import capture, tensors  # noqa: F401  (tensors defines `decode`)
 from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.dispatch import LIBRARY, current_stream, has_tangent, redispatch
 from pycsgan.runtime.engine import find_engine
-from pycsgan.runtime.tensors import LIBRARY, current_stream, has_tangent
 
 __all__ = ["decode", "gradient_step", "release_captures"]
 
@@ -36,14 +36,15 @@ def release_captures(decoder: Decoder) -> None:
     capture.release_captures(find_engine(decoder.handle))
 
 
-def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> None:
-    rows, columns = y.shape, x.shape
+def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> tuple[int, int]:
+    """Gives m and n."""
+    rows, columns = tuple(y.shape), tuple(x.shape)
     if not (rows and columns and rows[:-1] == columns[:-1] and A.shape == (rows[-1], columns[-1])):
         raise ValueError(
             "x, y and A must have shapes (..., n), (..., m) and (m, n), with the same leading "
-            f"axes; got {tuple(x.shape)}, {tuple(y.shape)} and {tuple(A.shape)}"
+            f"axes; got {columns}, {rows} and {tuple(A.shape)}"
         )
-    if not (x.dtype == y.dtype == A.dtype and x.dtype.is_floating_point):
+    if not (x.dtype is y.dtype is A.dtype and x.is_floating_point()):
         raise TypeError(
             f"x, y and A must have one real floating type; got {x.dtype}, {y.dtype} and {A.dtype}"
         )
@@ -59,6 +60,7 @@ def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> None:
             )
     elif isinstance(step, complex):
         raise TypeError(f"step must be real; got {step}")
+    return rows[-1], columns[-1]
 
 
 def _formula(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
@@ -67,18 +69,17 @@ def _formula(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
 
 
 def _step(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
-    _check(x, y, A, step)
+    readings, pixels = _check(x, y, A, step)
     # The kernel takes float32, and its step from the host: reading a GPU's would stall the stream.
-    if x.dtype != torch.float32 or getattr(step, "is_cuda", False) or not A.numel():
+    if x.dtype is not torch.float32 or getattr(step, "is_cuda", False) or not readings * pixels:
         return _formula(x, y, A, step).contiguous()
     x, y, A = x.contiguous(), y.contiguous(), A.contiguous()
-    out, misfit = torch.empty_like(x), torch.empty_like(y)
-    readings, pixels = A.shape
-    on_gpu = x.is_cuda
+    out, on_gpu = torch.empty_like(x), x.is_cuda
+    misfit = torch.empty_like(y) if on_gpu else None
     _native.gradient_step(
         on_gpu,
         x.get_device() if on_gpu else 0,
-        current_stream(x),
+        current_stream(x) if on_gpu else 0,
         x.numel() // pixels,
         readings,
         pixels,
@@ -87,7 +88,7 @@ def _step(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
         x.data_ptr(),
         y.data_ptr(),
         out.data_ptr(),
-        misfit.data_ptr(),
+        0 if misfit is None else misfit.data_ptr(),
     )
     return out
 
@@ -129,15 +130,13 @@ class _Step(torch.autograd.Function):
         return None, for_x, for_y, for_matrix, for_step
 
 
-def _step_autograd(operator: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
-    tensors = (x, y, A, step) if isinstance(step, Tensor) else (x, y, A)
+def _step_autograd(operator: Any, keys: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
     # Forward mode and torch.func cannot follow a Function that is called inside an operator.
-    if torch._C._are_functorch_transforms_active() or any(map(has_tangent, tensors)):
+    if torch._C._are_functorch_transforms_active() or has_tangent(x, y, A, step):
         return _formula(x, y, A, step)
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(x, y, A, step):
         return _Step.apply(operator, x, y, A, step)
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator(x, y, A, step)
+    return redispatch(keys, operator, _step, x, y, A, step)
 
 
 def _step_autocast(operator: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
@@ -148,7 +147,9 @@ def _step_autocast(operator: Any, x: Tensor, y: Tensor, A: Tensor, step: Any) ->
 
 
 for _operator in (gradient_step.default, gradient_step.tensor_step):
-    LIBRARY.impl(_operator, functools.partial(_step_autograd, _operator), "Autograd")
+    LIBRARY.impl(
+        _operator, functools.partial(_step_autograd, _operator), "Autograd", with_keyset=True
+    )
     LIBRARY.impl(_operator, _formula, "FuncTorchBatched")
     torch.library.register_fake(_operator, _step_fake, lib=LIBRARY)
     for _device in ("CPU", "CUDA"):

@@ -258,9 +258,9 @@ def test_each_capture_keeps_a_context_to_itself(monkeypatch):
     assert context(1, stream=7) is first
     taken = {first, context(2, stream=7), context(2, stream=8)}
     assert len(taken) == 3
-    assert engine.acquire() not in taken
+    assert engine.pool.acquire() not in taken
     release_captures(decoder)
-    assert {engine.acquire() for _ in range(3)} == taken
+    assert {engine.pool.acquire() for _ in range(3)} == taken
 
 
 def test_dlpack_results_come_back_in_the_callers_library():

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "csgan.h"
@@ -33,14 +34,23 @@ void check(csgan_result result, const csgan_error& error) {
   throw py::error_already_set();
 }
 
-// Taking the GIL back ends a daemon thread once Python is exiting. Inside a destructor, such as
-// gil_scoped_release's, that would abort the process.
+// Once Python is exiting, asking for the GIL ends a daemon thread by unwinding its stack, which
+// would free Python objects without the GIL. So the thread sleeps until the process ends instead.
+template <class Take>
+void take_gil(Take take) {
+  try {
+    take();
+  } catch (...) {
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
 template <class Call>
 void call_without_gil(Call call) {
   csgan_error error;
   PyThreadState* const thread = PyEval_SaveThread();
   const csgan_result result = call(&error);
-  PyEval_RestoreThread(thread);
+  take_gil([&] { PyEval_RestoreThread(thread); });
   check(result, error);
 }
 
@@ -53,13 +63,11 @@ int32_t type_of(const py::array& array) {
   return *code ? int32_t(code - kTypeCodes) : -1;
 }
 
-// A C-contiguous buffer, or None, held for the length of a call.
+// A C-contiguous buffer, held for the length of a call.
 class View {
  public:
   View(py::handle object, int flags) {
-    if (!object.is_none() && PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) {
-      throw py::error_already_set();
-    }
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw py::error_already_set();
   }
   ~View() { PyBuffer_Release(&view_); }
   View(const View&) = delete;
@@ -86,8 +94,11 @@ class SignalCheck {
     const bool first = due == Clock::time_point();
     due = now + std::chrono::milliseconds(25);
     if (first) return 0;
-    const py::gil_scoped_acquire acquire;
-    return PyErr_CheckSignals() != 0;
+    PyGILState_STATE state;
+    take_gil([&] { state = PyGILState_Ensure(); });
+    const bool interrupted = PyErr_CheckSignals() != 0;
+    PyGILState_Release(state);
+    return interrupted;
   }
 
  private:
@@ -124,6 +135,28 @@ class Model {
   std::unique_ptr<csgan_model, void (*)(csgan_model*)> model_{nullptr, csgan_model_destroy};
 };
 
+// One call's arrays, whose lengths follow from `frames`. The last three may be null.
+struct Arrays {
+  size_t frames;
+  const void* readings;
+  int32_t readings_type;
+  void* images;
+  void* residuals;
+  void* statuses;
+  void* history;
+};
+
+Arrays at_addresses(size_t frames, uintptr_t readings, int32_t readings_type, uintptr_t images,
+                    uintptr_t residuals, uintptr_t statuses, uintptr_t history) {
+  return {frames,
+          pointer<void>(readings),
+          readings_type,
+          pointer<void>(images),
+          pointer<void>(residuals),
+          pointer<void>(statuses),
+          pointer<void>(history)};
+}
+
 class Context {
  public:
   Context(const Model& model, int threads) : info_(model.info()) {
@@ -137,74 +170,44 @@ class Context {
 
   std::string kernels() const { return csgan_context_kernels(context_.get()); }
 
-  bool decode(const py::array& readings, const py::array& images, py::handle residuals,
-              py::handle statuses, py::handle history) {
-    const View norms(residuals, PyBUF_WRITABLE), codes(statuses, PyBUF_WRITABLE);
-    const View past(history, PyBUF_WRITABLE);
-    csgan_batch batch{};
-    batch.residuals = norms.data<float>();
-    batch.residuals_length = norms.length();
-    batch.statuses = codes.data<int32_t>();
-    batch.statuses_length = codes.length();
-    batch.history = past.data<float>();
-    batch.history_length = past.length();
-    return run(readings, images, batch);
-  }
-
-  bool takes_as_they_are(const py::array& readings, const py::array& images) const {
-    const size_t rank = readings.ndim(), leading = rank - 1;
-    if (type_of(readings) < 0 || type_of(images) != CSGAN_TYPE_FLOAT || !images.writeable() ||
-        rank == 0 || size_t(readings.shape()[leading]) != info_.readings ||
-        size_t(images.ndim()) != leading + info_.rank) {
-      return false;
+  // Gives the statuses if a frame is not OK, and otherwise None.
+  py::object decode(Arrays arrays) {
+    if (!arrays.statuses) {
+      statuses_.resize(arrays.frames);
+      arrays.statuses = statuses_.data();
     }
-    return std::equal(readings.shape(), readings.shape() + leading, images.shape()) &&
-           std::equal(info_.shape, info_.shape + info_.rank, images.shape() + leading);
+    SignalCheck signals;
+    csgan_batch batch = batch_of(arrays);
+    batch.interrupted = SignalCheck::poll;
+    batch.user = &signals;
+    call_without_gil(
+        [&](csgan_error* error) { return csgan_decode(context_.get(), &batch, error); });
+    const auto ok = [](int32_t status) { return status == CSGAN_FRAME_OK; };
+    if (std::all_of(batch.statuses, batch.statuses + arrays.frames, ok)) return py::none();
+    return py::array_t<int32_t>(arrays.frames, batch.statuses);
   }
 
-  // True if every frame is OK, and otherwise the statuses.
-  py::object decode_images(const py::array& readings, const py::array& images) {
-    statuses_.resize(readings.size() / info_.readings);
-    csgan_batch batch{};
-    batch.statuses = statuses_.data();
-    batch.statuses_length = statuses_.size();
-    if (run(readings, images, batch)) return py::bool_(true);
-    return py::array_t<int32_t>(statuses_.size(), statuses_.data());
-  }
-
-  void enqueue(size_t frames, uintptr_t readings, int32_t type, uintptr_t images,
-               uintptr_t residuals, uintptr_t statuses, uintptr_t history, uintptr_t stream) {
-    csgan_batch batch{};
-    batch.readings = pointer<void>(readings);
-    batch.readings_type = type;
-    batch.readings_length = frames * info_.readings;
-    batch.images = pointer<float>(images);
-    batch.images_length = frames * info_.pixels;
-    batch.residuals = pointer<float>(residuals);
-    batch.statuses = pointer<int32_t>(statuses);
-    batch.residuals_length = batch.statuses_length = frames;
-    batch.history = pointer<float>(history);
-    batch.history_length = batch.images_length * info_.snapshots;
+  void enqueue(const Arrays& arrays, uintptr_t stream) {
+    const csgan_batch batch = batch_of(arrays);
     call_without_gil([&](csgan_error* error) {
       return csgan_decode_async(context_.get(), &batch, pointer<void>(stream), error);
     });
   }
 
  private:
-  // Completes `batch`, decodes it, and says whether every frame is OK.
-  bool run(const py::array& readings, py::array images, csgan_batch& batch) {
-    SignalCheck signals;
-    batch.readings = readings.data();
-    batch.readings_type = type_of(readings);
-    batch.readings_length = readings.size();
-    batch.images = static_cast<float*>(images.mutable_data());
-    batch.images_length = images.size();
-    batch.interrupted = SignalCheck::poll;
-    batch.user = &signals;
-    call_without_gil(
-        [&](csgan_error* error) { return csgan_decode(context_.get(), &batch, error); });
-    return std::all_of(batch.statuses, batch.statuses + batch.statuses_length,
-                       [](int32_t status) { return status == CSGAN_FRAME_OK; });
+  csgan_batch batch_of(const Arrays& arrays) const {
+    csgan_batch batch{};
+    batch.readings = arrays.readings;
+    batch.readings_type = arrays.readings_type;
+    batch.readings_length = arrays.frames * info_.readings;
+    batch.images = static_cast<float*>(arrays.images);
+    batch.images_length = arrays.frames * info_.pixels;
+    batch.residuals = static_cast<float*>(arrays.residuals);
+    batch.statuses = static_cast<int32_t*>(arrays.statuses);
+    batch.residuals_length = batch.statuses_length = arrays.frames;
+    batch.history = static_cast<float*>(arrays.history);
+    batch.history_length = batch.images_length * info_.snapshots;
+    return batch;
   }
 
   const csgan_model_info info_;
@@ -212,48 +215,60 @@ class Context {
   std::unique_ptr<csgan_context, void (*)(csgan_context*)> context_{nullptr, csgan_context_destroy};
 };
 
-// The contexts that nobody is using. The GIL guards it, so there is no lock for a fork to leave
-// held.
+// A model's contexts that nobody is using. The GIL guards it, so there is no lock for a fork to
+// leave held.
 class Pool {
  public:
-  py::object take() {
-    if (idle_.empty()) return py::none();
-    return pop().owner;
-  }
-  void give(py::object context) { idle_.push_back({context, context.cast<Context*>()}); }
+  Pool(std::shared_ptr<Model> model, int threads, py::object warn, py::object result)
+      : model_(std::move(model)),
+        info_(model_->info()),
+        threads_(threads),
+        warn_(std::move(warn)),
+        result_(std::move(result)) {}
 
-  // Makes try_decode a bare C function. A decode sweeps Python out of the
-  // caches, so each layer of dispatch around it costs microseconds.
+  std::shared_ptr<Context> acquire() {
+    if (idle_.empty()) return std::make_shared<Context>(*model_, threads_);
+    std::shared_ptr<Context> context = std::move(idle_.back());
+    idle_.pop_back();
+    return context;
+  }
+  void release(std::shared_ptr<Context> context) { idle_.push_back(std::move(context)); }
+
+  py::object decode(const Arrays& arrays) {
+    std::shared_ptr<Context> context = acquire();
+    py::object bad;
+    try {
+      bad = context->decode(arrays);
+    } catch (const std::exception&) {
+      release(std::move(context));
+      throw;
+    }
+    release(std::move(context));
+    return bad;
+  }
+
+  // Makes try_decode a bare C function. A decode sweeps Python out of the caches, so each layer of
+  // dispatch around it costs microseconds.
   static py::object shortcut(const std::shared_ptr<Pool>& pool) {
     static PyMethodDef definition = {
         "try_decode", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
         METH_FASTCALL, nullptr};
-    pool->ndarray_ = py::module_::import("numpy").attr("ndarray");
     const py::capsule self(new std::shared_ptr<Pool>(pool),
                            [](void* held) { delete static_cast<std::shared_ptr<Pool>*>(held); });
-    PyObject* function = PyCFunction_New(&definition, self.ptr());
-    if (!function) throw py::error_already_set();
-    return py::reinterpret_steal<py::object>(function);
+    return owned(PyCFunction_New(&definition, self.ptr()));
   }
 
  private:
-  struct Entry {
-    py::object owner;
-    Context* context;
-  };
-
-  Entry pop() {
-    Entry entry = std::move(idle_.back());
-    idle_.pop_back();
-    return entry;
+  static py::object owned(PyObject* object) {
+    if (!object) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(object);
   }
 
   static PyObject* call(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
     Pool& pool = **static_cast<std::shared_ptr<Pool>*>(PyCapsule_GetPointer(self, nullptr));
     try {
-      return (count == 2 ? pool.try_decode(arguments[0], arguments[1]) : py::none())
-          .release()
-          .ptr();
+      if (count != 3) return PyErr_Format(PyExc_TypeError, "try_decode takes 3 arguments");
+      return pool.try_decode(arguments[0], arguments[1], arguments[2]).release().ptr();
     } catch (py::error_already_set& error) {
       error.restore();
       return nullptr;
@@ -262,28 +277,84 @@ class Pool {
     }
   }
 
-  py::object try_decode(py::handle y, py::handle out) {
-    if (idle_.empty() || !py::type::handle_of(y).is(ndarray_) ||
-        !py::type::handle_of(out).is(ndarray_)) {
+  py::object try_decode(py::handle y, py::handle out, py::handle history) {
+    if (!py::type::handle_of(y).is(ndarray_)) return py::none();
+    const auto readings = py::reinterpret_borrow<py::array>(y);
+    const int32_t type = type_of(readings);
+    const py::ssize_t leading = readings.ndim() - 1;
+    if (type < 0 || leading < 0 || size_t(readings.shape()[leading]) != info_.readings ||
+        !(out.is_none() || receives(out, readings))) {
       return py::none();
     }
-    const auto readings = py::reinterpret_borrow<py::array>(y);
-    const auto images = py::reinterpret_borrow<py::array>(out);
-    if (!idle_.back().context->takes_as_they_are(readings, images)) return py::none();
-    Entry entry = pop();
-    py::object outcome;
-    try {
-      outcome = entry.context->decode_images(readings, images);
-    } catch (const std::exception&) {
-      idle_.push_back(std::move(entry));
-      throw;
+    py::array images = out.is_none() ? allocate(floats_, readings, info_.rank)
+                                     : py::reinterpret_borrow<py::array>(out);
+    Arrays arrays = {readings.size() / info_.readings,
+                     readings.data(),
+                     type,
+                     images.mutable_data(),
+                     nullptr,
+                     nullptr,
+                     nullptr};
+    if (history.is_none()) {
+      if (const py::object bad = decode(arrays); !bad.is_none()) warn_(bad);
+      return std::move(images);
     }
-    idle_.push_back(std::move(entry));
-    return outcome;
+
+    py::object iterates = py::none();
+    if (history.ptr() == Py_True) {
+      py::array all = allocate(floats_, readings, info_.rank, true);
+      arrays.history = all.mutable_data();
+      iterates = std::move(all);
+    }
+    py::object residuals, statuses;
+    if (leading == 0) {
+      float residual;
+      int32_t status;
+      arrays.residuals = &residual;
+      arrays.statuses = &status;
+      decode(arrays);
+      residuals = py::cast(py::make_scalar(residual));
+      statuses = py::cast(py::make_scalar(status));
+    } else {
+      py::array norms = allocate(floats_, readings, 0), codes = allocate(integers_, readings, 0);
+      arrays.residuals = norms.mutable_data();
+      arrays.statuses = codes.mutable_data();
+      decode(arrays);
+      residuals = std::move(norms);
+      statuses = std::move(codes);
+    }
+    PyObject* const fields[] = {images.ptr(), residuals.ptr(), statuses.ptr(), iterates.ptr()};
+    return owned(PyObject_Vectorcall(result_.ptr(), fields, std::size(fields), nullptr));
   }
 
-  std::vector<Entry> idle_;
-  py::object ndarray_;
+  // Whether the images for `readings` can be written to `out` as it is.
+  bool receives(py::handle out, const py::array& readings) const {
+    if (!py::isinstance<py::array>(out)) return false;
+    const auto images = py::reinterpret_borrow<py::array>(out);
+    const size_t leading = readings.ndim() - 1;
+    return type_of(images) == CSGAN_TYPE_FLOAT && images.writeable() &&
+           size_t(images.ndim()) == leading + info_.rank &&
+           std::equal(readings.shape(), readings.shape() + leading, images.shape()) &&
+           std::equal(info_.shape, info_.shape + info_.rank, images.shape() + leading);
+  }
+
+  // With the leading axes of `readings`, any snapshots, and `rank` of the image's axes.
+  py::array allocate(const py::dtype& type, const py::array& readings, size_t rank,
+                     bool snapshots = false) const {
+    std::vector<py::ssize_t> shape;
+    shape.reserve(readings.ndim() + rank);
+    shape.assign(readings.shape(), readings.shape() + readings.ndim() - 1);
+    if (snapshots) shape.push_back(info_.snapshots);
+    shape.insert(shape.end(), info_.shape, info_.shape + rank);
+    return py::array(type, std::move(shape));
+  }
+
+  const std::shared_ptr<Model> model_;
+  const csgan_model_info info_;
+  const int threads_;
+  const py::object warn_, result_, ndarray_ = py::module_::import("numpy").attr("ndarray");
+  const py::dtype floats_ = py::dtype::of<float>(), integers_ = py::dtype::of<int32_t>();
+  std::vector<std::shared_ptr<Context>> idle_;
 };
 
 class Stream {
@@ -353,6 +424,7 @@ class Stream {
 void gradient_step(int device, int device_index, uintptr_t stream, size_t frames, size_t readings,
                    size_t pixels, float step, uintptr_t matrix, uintptr_t x, uintptr_t y,
                    uintptr_t out, uintptr_t misfit) {
+  std::vector<float> scratch(misfit ? 0 : frames * readings);
   const csgan_gradient_step_args args = {device,
                                          device_index,
                                          pointer<void>(stream),
@@ -364,7 +436,7 @@ void gradient_step(int device, int device_index, uintptr_t stream, size_t frames
                                          pointer<float>(x),
                                          pointer<float>(y),
                                          pointer<float>(out),
-                                         pointer<float>(misfit)};
+                                         misfit ? pointer<float>(misfit) : scratch.data()};
   call_without_gil([&](csgan_error* error) { return csgan_gradient_step(&args, error); });
 }
 
@@ -378,7 +450,7 @@ std::string describe(int device) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-  py::class_<Model>(module, "Model", py::buffer_protocol())
+  py::class_<Model, std::shared_ptr<Model>>(module, "Model", py::buffer_protocol())
       .def(py::init<py::handle, bool, int, int, int, const std::string&>())
       .def_buffer([](const Model& model) {
         return py::buffer_info(static_cast<const uint8_t*>(model.info().file),
@@ -391,15 +463,24 @@ PYBIND11_MODULE(_native, module) {
         for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = model.info().shape[axis];
         return shape;
       });
-  py::class_<Context>(module, "Context")
-      .def(py::init<const Model&, int>())
+  py::class_<Context, std::shared_ptr<Context>>(module, "Context")
       .def_property_readonly("kernels", &Context::kernels)
-      .def("decode", &Context::decode)
-      .def("enqueue", &Context::enqueue);
+      .def("enqueue", [](Context& context, uintptr_t stream, size_t frames, uintptr_t readings,
+                         int32_t type, uintptr_t images, uintptr_t residuals, uintptr_t statuses,
+                         uintptr_t history) {
+        context.enqueue(at_addresses(frames, readings, type, images, residuals, statuses, history),
+                        stream);
+      });
   py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")
-      .def(py::init<>())
-      .def("take", &Pool::take)
-      .def("give", &Pool::give)
+      .def(py::init<std::shared_ptr<Model>, int, py::object, py::object>())
+      .def("acquire", &Pool::acquire)
+      .def("release", &Pool::release)
+      .def("decode",
+           [](Pool& pool, size_t frames, uintptr_t readings, int32_t type, uintptr_t images,
+              uintptr_t residuals, uintptr_t statuses, uintptr_t history) {
+             return pool.decode(
+                 at_addresses(frames, readings, type, images, residuals, statuses, history));
+           })
       .def_property_readonly("try_decode", &Pool::shortcut);
   py::class_<Stream>(module, "Stream")
       .def(py::init<const Model&, int32_t, int32_t, bool, int32_t, int32_t, double>())

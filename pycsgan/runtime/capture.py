@@ -26,13 +26,13 @@ def context_for_capture(engine: Engine, stream: int) -> _native.Context | None:
     if key not in _captured:
         # If none is idle this makes one, which the engine does on its own stream and in CUDA's
         # relaxed mode, so that it is neither recorded in the capture nor fatal to it.
-        _captured[key] = engine.acquire()
+        _captured[key] = engine.pool.acquire()
     return _captured[key]
 
 
 def release_captures(engine: Engine) -> None:
     for key in [key for key in list(_captured) if key[0] == engine.handle]:
-        engine.release(_captured.pop(key))
+        engine.pool.release(_captured.pop(key))
 
 
 def capture_id(stream: int) -> int | None:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -38,9 +38,10 @@ class Decoder:
     def __init__(self, source: bytes | memoryview | Path, placement: Placement) -> None:
         self._placement = placement
         self._engine = Engine(source, placement)
-        self.shape: tuple[int, ...] = self._engine.model.shape
+        self._try_decode = self._engine.pool.try_decode
+        self.shape: tuple[int, ...] = self._engine.shape
         """The shape of one image."""
-        self.readings: int = self._engine.model.readings
+        self.readings: int = self._engine.readings
         """The length of one frame: m, or with a detector the number of raw counts."""
 
     @classmethod
@@ -61,14 +62,16 @@ class Decoder:
 
         On a GPU array there is no warning, since reading the statuses would stall the stream.
         """
-        if type(y) is np.ndarray and (outcome := self._engine.try_decode(y, out)) is not None:
-            if outcome is not True:
-                warn_of_bad_frames(outcome)
-            return out
-        result, all_ok = self._decode(y, out, False, True)
-        if not all_ok:
-            warn_of_bad_frames(np.asarray(result.status))
-        return result.image
+        if type(y) is np.ndarray and (images := self._try_decode(y, out, None)) is not None:
+            return images
+        if not (is_tensor(y) or _is_on_gpu(y)):
+            return self._try_decode(self._conformed(y, out), out, None)
+        import pycsgan.runtime.tensors as tensors
+
+        images, statuses = tensors.decode_images(self._engine, y, out)
+        if statuses is not None:
+            warn_of_bad_frames(statuses)
+        return images
 
     def decode(self, y: Any, *, out: Any = None, history: bool = False) -> Result:
         """Decode readings (m,) or (B, m), with a residual and a status for each frame.
@@ -77,31 +80,22 @@ class Decoder:
         `out` is a contiguous float32 array of that kind to receive the images. `history` asks for
         every iterate. A wrong shape or type raises; a bad frame only gets a status.
         """
-        return self._decode(y, out, history, False)[0]
+        history = bool(history)
+        if type(y) is np.ndarray and (result := self._try_decode(y, out, history)) is not None:
+            return result
+        if not (is_tensor(y) or _is_on_gpu(y)):
+            return cast(Result, self._try_decode(self._conformed(y, out), out, history))
+        import pycsgan.runtime.tensors as tensors
 
-    def _decode(self, y: Any, out: Any, history: bool, warn: bool) -> tuple[Result, bool]:
-        if type(y) is not np.ndarray and (is_tensor(y) or _is_on_gpu(y)):
-            import pycsgan.runtime.tensors as tensors
+        return tensors.decode(self._engine, y, out, history)
 
-            if is_tensor(y):
-                return tensors.decode_tensor(self._engine, y, out, history, warn)
-            return tensors.decode_dlpack(self._engine, y, out, history), True
+    def _conformed(self, y: Any, out: Any) -> np.ndarray:
+        """`y` as the engine takes it. Raises if it, or `out`, does not fit."""
         readings = as_readings(y, "y")
         frames = self._frames(readings.shape)
-        if out is None:
-            out = np.empty(frames + self.shape, np.float32)
-        else:
+        if out is not None:
             _check_out(out, frames + self.shape)
-        residuals, statuses = np.empty(frames, np.float32), np.empty(frames, np.int32)
-        iterates = None
-        if history:
-            iterates = np.empty((*frames, self._engine.model.snapshots, *self.shape), np.float32)
-        context = self._engine.acquire()
-        try:
-            all_ok = context.decode(readings, out, residuals, statuses, iterates)
-        finally:
-            self._engine.release(context)
-        return Result(out, residuals[()], statuses[()], iterates), all_ok
+        return np.asarray(readings).reshape(*frames, self.readings)
 
     def stream(
         self,

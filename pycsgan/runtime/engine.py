@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pycsgan.runtime.result import Result, warn_of_bad_frames
+
 try:
     import pycsgan._native as _native
 except ModuleNotFoundError as error:
@@ -78,22 +80,15 @@ class Engine:
             PRECISIONS.index(placement.precision),
             placement.kernels or "",
         )
-        self._idle = _native.Pool()
-        self.try_decode = self._idle.try_decode
-        first = self.acquire()
+        self.shape, self.readings = self.model.shape, self.model.readings
+        self.pool = _native.Pool(self.model, self.threads, warn_of_bad_frames, Result)
+        first = self.pool.acquire()
         self.kernels = first.kernels
-        self.release(first)
+        self.pool.release(first)
         # Traced graphs, and torch's cache of them, outlive the process. With the file's checksum
         # in it, a handle cannot come to mean another decoder.
         self.handle = f"{memoryview(self.model)[-4:].hex()}-{next(_serials)}"
         _engines[self.handle] = self
-
-    def acquire(self) -> _native.Context:
-        """A context that nobody else is using, until it is given to `release`."""
-        return self._idle.take() or _native.Context(self.model, self.threads)
-
-    def release(self, context: _native.Context) -> None:
-        self._idle.give(context)
 
 
 def find_engine(handle: str) -> Engine:
