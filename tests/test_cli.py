@@ -20,8 +20,6 @@ from pycsgan.cli import main
 
 DECODER = pycsgan.load("mnist-5", threads=1)
 DIGITS = np.load(resources.files("pycsgan") / "data" / "mnist-digits.npy")
-COMMANDS = ["demo", "fit", "calibrate", "export", "measure", "eval", "decode", "info", "bench"]
-COMMANDS += ["stream", "paths"]
 
 
 @pytest.fixture
@@ -60,29 +58,37 @@ def test_a_failure_is_one_line_and_an_exit_code(capsys):
         main([])
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", cli._MODULES)
 def test_help_has_examples_that_parse_and_the_reference_has_every_option(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])
     usage, examples = capsys.readouterr().out.split("examples:\n")
     for example in examples.splitlines():
-        assert cli.build_parser().parse_args(shlex.split(example)[1:]).run
+        assert cli.build_parser(command).parse_args(shlex.split(example)[1:]).run
     docs = Path(__file__).parents[1] / "docs"
     reference = (docs / "commands.md").read_text() + (docs / "files.md").read_text()
     for option in set(re.findall(r"\[(--[a-z-]+)", usage)):
         assert re.search(rf"{option}\b", reference), option
 
 
-def test_only_fit_and_eval_import_torch(run):
-    lines = ["measure mnist-5 digits.npy -o y.csv", "decode mnist-5 y.csv -o x.npy", "info mnist-5"]
-    lines += ["bench mnist-5 --seconds 0.01", "export mnist-5 -o p.npy", "demo"]
-    lines += ["calibrate mnist-5 --dark 5 -o c.csgan", "eval mnist-5 --frames y.npy --seconds 0.01"]
-    code = (
-        f"import sys; from pycsgan.cli import main; codes = [main(a.split()) for a in {lines}]\n"
-        "print(any(codes), *{'torch', 'scipy', 'h5py', 'matplotlib', 'tqdm'} & set(sys.modules))"
-    )
-    output = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert output.splitlines()[-1] == "False"
+def test_the_help_lists_every_command(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--help"])
+    assert re.findall(r"^    (\w+)", capsys.readouterr().out, re.MULTILINE) == list(cli._MODULES)
+
+
+def test_commands_import_only_what_they_need(run):
+    slow = {"torch", "scipy", "h5py", "matplotlib", "tqdm", "onnx"}
+    np.load("y.npy").tofile("y.bin")
+    arrays = ["decode mnist-5 y.npy -o x.npy", "stream mnist-5 y.bin --dtype <f4 --idle 0 -o x.bin"]
+    rest = ["measure mnist-5 digits.npy -o y.csv", "decode mnist-5 y.csv -o x/", "info mnist-5"]
+    rest += ["bench mnist-5 --seconds 0.01", "export mnist-5 -o p.npy", "demo"]
+    rest += ["calibrate mnist-5 --dark 5 -o c.csgan", "eval mnist-5 --frames y.npy --seconds 0.01"]
+    code = "import sys; from pycsgan.cli import main\n"
+    for lines, unwanted in ((arrays, slow | {"PIL", "pycsgan.operators"}), (rest, slow)):
+        code += f"assert not any(main(line.split()) for line in {lines})\n"
+        code += f"assert not (found := {unwanted} & set(sys.modules)), found\n"
+    subprocess.run([sys.executable, "-c", code], check=True)
     np.testing.assert_allclose(np.load("x.npy"), DECODER(np.load("y.npy")), atol=1e-4)
 
 
@@ -91,11 +97,8 @@ def test_flagged_frames_are_surfaced_and_still_written(run):
     y[4] = np.inf
     np.save("y.npy", y)
     facts = run("decode mnist-5 y.npy -o x.npy --progress", code=3)
-    assert (facts["ok"], facts["flagged"], facts["first_flagged"]) == (
-        False,
-        {"invalid_input": 1},
-        [4],
-    )
+    assert not facts["ok"]
+    assert (facts["flagged"], facts["first_flagged"]) == ({"invalid_input": 1}, [4])
     assert "0/12" in facts["stderr"]
     assert "1 of 12 frames flagged (1 invalid_input): 4," in facts["stderr"]
     assert np.isfinite(np.load("x.npy")).all((1, 2)).tolist() == [k != 4 for k in range(12)]
@@ -110,6 +113,9 @@ def test_flagged_frames_are_surfaced_and_still_written(run):
         ("export c.csgan -o c.csgan", "would destroy the input"),
         ("eval mnist-5 digits.npy -o y.npy", "must end in .html"),
         ("eval mnist-5", "give images"),
+        ("eval mnist-5 digits.npy --dtype uint8", "--dtype applies only with --frames"),
+        ("bench mnist-5 --limit 5", "--limit applies only with MEASUREMENTS"),
+        ("calibrate c.csgan --dark 5 --skip 2 -o d.csgan", "--skip applies only with --dark FILE"),
         ("decode mnist-5 digits.npy -o x.npy", "a frame has 39 readings"),
         ("decode mnist-5 y.npy -o x.npy --dtype int16", "does not apply"),
         ("decode mnist-5 y.npy -o x.npy --levels 0 1", "levels are for pictures"),
@@ -140,6 +146,23 @@ def test_calibrate_keeps_the_settings_that_are_left_out(run):
     assert (facts["readings"], facts["sensor"]["rows"]) == (78, 39)
 
 
+def test_dark_frames_take_the_options_of_a_recording(run):
+    frames = np.random.default_rng(0).integers(90, 110, (39, 39))
+    Path("dark.bin").write_bytes(b"head" + frames.astype(">u2").tobytes())
+    np.savetxt("dark.csv", np.c_[frames.T, 0 * frames], "%d", ";")
+    for options in (
+        "dark.bin --dtype uint16 --byte-order big --skip 4",
+        "dark.csv --columns 1-39 --decimal comma --frame-axis last",
+    ):
+        run(f"calibrate mnist-5 -o c.csgan --dark {options}")
+        np.testing.assert_allclose(pycsgan.load("c.csgan").detector.dark, frames.mean(0))
+
+
+def test_eval_limits_the_images_when_there_are_no_frames(run):
+    options = "--limit 2 --snrs-db 20 --seconds 0.01 --threads 1"
+    assert run(f"eval mnist-5 digits.npy {options}")["quality"]["count"] == 2
+
+
 def test_bench_reports_what_it_ran(run):
     facts = run("bench mnist-5 y.npy --seconds 0.01 --batch 5 --threads 1")
     assert (facts["batch"], facts["threads"], facts["kernels"]) == (5, 1, DECODER.kernels)
@@ -165,7 +188,7 @@ def test_a_letter_from_a_matlab_rig_comes_back_the_right_way_round(run):
     ("options", "kind", "readings"),
     [
         ("block.npy --block 14", "blockwise", 12),
-        ("--gaussian 7", "dense", 7),
+        ("--gaussian 7 --dark dark.bin --dtype uint8", "dense", 7),
         ("--size 4 --hadamard 2 --ordering rows.txt", "hadamard", 2),
     ],
 )
@@ -179,6 +202,7 @@ def test_an_interrupted_fit_had_the_right_sensor_and_keeps_its_checkpoint(
 
     monkeypatch.setitem(vars(pycsgan), "fit", fit)
     np.save("block.npy", np.eye(3, 196))
+    Path("dark.bin").write_bytes(bytes(14))
     Path("rows.txt").write_text("0\n5\n3\n")
     assert "The same command resumes" in run(f"fit digits.npy {options} -o x.csgan", 130)["error"]
     assert Path("x.csgan.unfinished").exists()

@@ -7,7 +7,17 @@ import scipy.io
 import scipy.sparse
 from PIL import Image
 
-from pycsgan.files import open_measurements, read_images, read_matrix, read_measurements, stored
+from pycsgan import Detector, operators
+from pycsgan.files import (
+    open_measurements,
+    read_blockwise,
+    read_dark,
+    read_hadamard,
+    read_images,
+    read_matrix,
+    read_measurements,
+    stored,
+)
 
 RANDOM = np.random.default_rng(0)
 M, SHAPE = 6, (5, 7)
@@ -174,6 +184,48 @@ def test_a_matrix_from_a_table_or_from_pictures(tmp_path):
     same(read_matrix(tmp_path, SHAPE), A > 0)
 
 
+def test_a_matrix_s_decimal_mark_can_be_stated(tmp_path):
+    (path := tmp_path / "A.csv").write_text("1,250;2,500;-1,125\n3,500;1,000;1,750\n")
+    with pytest.raises(ValueError, match="--decimal"):
+        read_matrix(path, (3,))
+    assert read_matrix(path, (3,), decimal="comma")[0].tolist() == [1.25, 2.5, -1.125]
+
+
+@pytest.mark.parametrize("block", [(2, 4), (2, 4, 3)], ids=["each channel", "all channels"])
+def test_a_block_s_matrix_measures_channels_apart_or_together(save, block):
+    patterns, image = RANDOM.standard_normal((5, *block)), RANDOM.random((4, 4, 3))
+    terms = "khw,bhwc->bck" if len(block) == 2 else "khwc,bhwc->bk"
+    expected = np.einsum(terms, patterns, image.reshape(2, 2, 4, 3))
+    for form, saved, order in [
+        ("npy", patterns.reshape(5, -1), None),
+        ("mat", patterns.reshape(5, -1, order="F"), "F"),
+        ("mat", np.moveaxis(patterns, 0, -1), None),
+    ]:
+        sensor = read_blockwise(save(form, A=saved), image.shape, (2, 4), order=order)
+        np.testing.assert_allclose(
+            np.sort(sensor.toarray() @ image.ravel()), np.sort(expected, None)
+        )
+    with pytest.raises(ValueError, match="--order F"):
+        read_blockwise(save("mat", A=patterns.reshape(5, -1)), image.shape, (2, 4))
+
+
+def test_a_list_of_hadamard_rows_must_say_where_it_starts(tmp_path):
+    np.savetxt(path := tmp_path / "rows.txt", [1, 4, 2], "%d")
+    with pytest.raises(ValueError, match="--first-row 0 or 1"):
+        read_hadamard(path, (2, 4))
+    with pytest.raises(ValueError, match="--order F"):
+        read_hadamard(path, (2, 4), first_row=1)
+    found = read_hadamard(path, (2, 4), 2, first_row=1, order="F")
+    same(found.toarray(), operators.hadamard((2, 4), ordering=[0, 3], order="F").toarray())
+
+
+def test_dark_frames_are_averaged(save):
+    frames = RANDOM.integers(60000, 65536, (5, 2 * M)).astype(np.uint16)
+    detector = read_dark(save("npy", y=frames), Detector("runs", gain=800), A.astype(float))
+    np.testing.assert_allclose(detector.dark, frames.mean(0))
+    assert detector.gain == 800
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_cut_or_foreign_file_is_named(save, form):
     path = save(form, y=Y)
@@ -260,5 +312,7 @@ def test_arrays_are_cropped_and_given_a_decoder_s_layout(save):
     same(read_images(save("npy", x=IMAGES), shape=(3, *SHAPE)), np.stack([IMAGES] * 3, 1))
     with pytest.raises(ValueError, match=r"shape \(5, 7\), but shape \(4, 4\).*--size 4x4"):
         read_images(save("npy", x=IMAGES), shape=(4, 4))
+    with pytest.raises(ValueError, match=r"3 channels, but shape \(4, 5, 7\) has 4"):
+        read_images(save("npy", x=colour), shape=(4, *SHAPE))
     with pytest.raises(ValueError, match="does not show its pixel order"):
         read_images(save("npy", x=IMAGES.reshape(9, -1)), shape=SHAPE)

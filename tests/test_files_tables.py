@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from pycsgan.files import read_measurements, tables
-from pycsgan.files.measurements import read_array
+from pycsgan.files import read_hadamard, read_measurements, tables
+from pycsgan.operators import hadamard
 
 M = 9
 Y = np.round(np.random.default_rng(0).normal(0, 2000, (11, M)), 2)
@@ -156,8 +156,12 @@ def test_an_ambiguous_mark_is_asked_for(read, text, readings, point, comma):
 
 
 def test_a_mark_that_first_shows_late_is_not_guessed(read):
-    with pytest.raises(ValueError, match=r"line 401, column 1: '1,234'.*--decimal"):
-        read("7;3;5\n" * 400 + "1,234;3;5\n", 3)
+    whole = "7;3;5\n" * 400
+    for cell in ("1,234", "1.234"):
+        with pytest.raises(ValueError, match=rf"line 401.*: '{cell}'.*--decimal"):
+            read(f"{whole}{cell};3;5\n", 3)
+    assert read(f"{whole}1.234;3;5\n", 3, decimal="comma")[400, 0] == 1234
+    assert read(f"{whole}1.234;3;5\n0.5;3;5\n", 3)[400, 0] == 1.234
 
 
 def test_columns_and_lines_can_be_chosen(read):
@@ -172,7 +176,8 @@ def test_columns_and_lines_can_be_chosen(read):
 def test_a_list_that_counts_is_still_data(tmp_path):
     for text in ("\n".join(map(str, range(12))), ",".join(map(str, range(12)))):
         (tmp_path / "rows.txt").write_text(text)
-        assert read_array(tmp_path / "rows.txt").ravel().tolist() == list(range(12))
+        found = read_hadamard(tmp_path / "rows.txt", (4, 4)).toarray()
+        np.testing.assert_array_equal(found, hadamard((4, 4), ordering=np.arange(12)).toarray())
 
 
 def test_an_endless_line_is_refused(read, monkeypatch):

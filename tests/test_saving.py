@@ -30,7 +30,7 @@ COMMANDS = {
     "patterns.tif": "export camera.csgan -o {}",
     "camera.onnx": "export camera.csgan -o {}",
     "calibrated.csgan": "calibrate camera.csgan --gain 2 -o {}",
-    "report.html": "eval mnist-5 --frames digits.npy -o {}",
+    "report.html": "eval mnist-5 --frames digits.npy --seconds 0.01 -o {}",
     "demo.png": "demo -o {}",
 }
 SLOW = ("report.html", "demo.png")

@@ -1,43 +1,28 @@
-"""The `pycsgan` command. Each subcommand is a module, and imports what it needs when it runs."""
+"""The `pycsgan` command. Each subcommand is a module, which is imported only if it is needed."""
 
 import argparse
-import signal
-import threading
+import importlib
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import pycsgan
-from pycsgan.cli import (
-    bench,
-    calibrate,
-    console,
-    decode,
-    demo,
-    evaluate,
-    export,
-    fit,
-    info,
-    measure,
-    paths,
-    reproduce,
-    stream,
-)
+from pycsgan.cli import console, interrupts
 
-_COMMANDS = (
-    demo,
-    fit,
-    calibrate,
-    export,
-    measure,
-    evaluate,
-    decode,
-    stream,
-    info,
-    paths,
-    bench,
-    reproduce,
-)
+_MODULES = {
+    "demo": "demo",
+    "fit": "fit",
+    "calibrate": "calibrate",
+    "export": "export",
+    "measure": "measure",
+    "eval": "evaluate",
+    "decode": "decode",
+    "stream": "stream",
+    "info": "info",
+    "paths": "paths",
+    "bench": "bench",
+    "reproduce": "reproduce",
+}
 _EXPECTED_ERRORS = (
     OSError,
     ValueError,
@@ -56,7 +41,8 @@ from a lab's files to pictures:
 exit codes: 0 done; 1 failed; 2 wrong usage; 3 done, but frames were flagged; 130 interrupted"""
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(command: str | None = None) -> argparse.ArgumentParser:
+    """The parser of `command` alone if there is such a command, and otherwise of them all."""
     parser = argparse.ArgumentParser(
         prog="pycsgan",
         description="Compressed-sensing decoders with learned priors.",
@@ -65,15 +51,16 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in _COMMANDS:
-        command.add_parser(subparsers)
+    for module in [_MODULES[command]] if command in _MODULES else _MODULES.values():
+        importlib.import_module(f"pycsgan.cli.{module}").add_parser(subparsers)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = build_parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    options = build_parser(words[0] if words else None).parse_args(words)
     try:
-        with warnings.catch_warnings(), _interrupted_by_sigterm():
+        with warnings.catch_warnings(), interrupts.sigterm_as_ctrl_c():
             warnings.showwarning = lambda message, *_, **__: console.warn(str(message))
             return options.run(options) or console.DONE
     except _EXPECTED_ERRORS as error:
@@ -90,16 +77,3 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
         print(f"pycsgan {pycsgan.__version__}")
         parser.exit()
-
-
-@contextmanager
-def _interrupted_by_sigterm() -> Iterator[None]:
-    """So that a job which is ended removes its drafts, as it does on Ctrl-C."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

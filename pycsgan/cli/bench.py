@@ -5,6 +5,7 @@ from argparse import Namespace
 from typing import Any
 
 from pycsgan.cli import console, options
+from pycsgan.evaluation import benchmark
 
 _MOST_FRAMES = 256
 
@@ -31,16 +32,12 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from pycsgan.evaluation import benchmark
-    from pycsgan.files import read_measurements
-
+    source = arguments.measurements
+    options.refuse_without(arguments, "MEASUREMENTS", source, *options.SELECTION, *options.FORM)
     start = time.perf_counter()
     decoder = options.load_decoder(arguments)
     load_ms = 1e3 * (time.perf_counter() - start)
-    frames = None
-    if arguments.measurements is not None:
-        reading = {"limit": _MOST_FRAMES} | options.recording_keywords(arguments)
-        frames = read_measurements(arguments.measurements, decoder.readings, **reading)
+    frames = options.read_frames(arguments, source, decoder, _MOST_FRAMES) if source else None
     timing = benchmark(decoder, frames, **options.given(arguments, "seconds", "batch"))
     lines = [f"Loading takes {load_ms:.3g} ms.", str(timing)]
     console.show(arguments, {"load_ms": load_ms, **vars(timing)}, lines)

@@ -4,7 +4,8 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from pycsgan.cli import console, info, options
+from pycsgan import files
+from pycsgan.cli import console, detector_options, info, options
 from pycsgan.runtime.detector import Detector
 
 
@@ -16,30 +17,29 @@ def add_parser(subparsers: Any) -> None:
         "Change a decoder's detector, without training again. Settings that are left out stay as "
         "they were.",
         "camera.csgan --dark 212 --gain 950 -o camera-2.csgan",
+        "camera.csgan --dark dark.bin --dtype uint16 --byte-order big -o camera-2.csgan",
         "mnist-5 --scheme interleaved --light unknown --images digits/ -o raw.csgan",
     )
     options.add_decoder(parser)
-    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="a new .csgan file")
+    options.add_output(parser, "a new .csgan file")
     parser.add_argument(
         "--images", metavar="IMAGES", help="example scenes, by which to judge an unknown light"
     )
-    options.add_detector(parser)
+    detector_options.add(parser)
     options.add_frame_axis(options.add_resizing(parser))
 
 
 def run(arguments: Namespace) -> None:
-    from pycsgan.files import check_apart, read_dark, read_images
-
-    decoder, dark = options.load_decoder(arguments), options.dark_file(arguments)
+    decoder, dark = options.load_decoder(arguments), detector_options.dark_file(arguments)
+    options.refuse_without(arguments, "--images", arguments.images, *options.RESIZING)
     options.check_decoder_name(arguments.output)
-    check_apart([arguments.output], [options.decoder_file(arguments), arguments.images, dark])
-    detector = replace(decoder.detector or Detector(), **options.detector_keywords(arguments))
-    if dark is not None:
-        detector = read_dark(dark, detector, decoder.operator)
+    files.check_apart([arguments.output], [options.decoder_file(arguments), arguments.images, dark])
+    detector = replace(decoder.detector or Detector(), **detector_options.settings(arguments))
+    detector = detector_options.with_dark_frames(arguments, detector, decoder.operator)
     images = None
     if arguments.images is not None:
-        reading = options.given(arguments, "size", "crop", "frame_axis")
-        images = read_images(arguments.images, shape=decoder.shape, **reading)
+        reading = options.given(arguments, *options.RESIZING, "frame_axis")
+        images = files.read_images(arguments.images, shape=decoder.shape, **reading)
     decoder = decoder.with_detector(detector, images=images)
     decoder.save(arguments.output)
     lines = [f"Wrote {arguments.output}: {info.summary(decoder)}"]

@@ -7,6 +7,8 @@ from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
 
+from pycsgan.files.decoded import Decoded
+
 DONE, FAILED, FLAGGED, INTERRUPTED = 0, 1, 3, 130
 
 
@@ -15,16 +17,29 @@ def show(options: Namespace, facts: dict[str, Any], lines: Iterable[str]) -> Non
     if options.json:
         print(json.dumps(_finite(facts), indent=2))
     else:
-        print("\n".join(map(_printable, lines)))
+        text, encoding = "\n".join(map(_printable, lines)), sys.stdout.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def warn(message: str) -> None:
-    print(f"pycsgan: warning: {_printable(message, sys.stderr)}", file=sys.stderr)
+    print(f"pycsgan: warning: {_printable(message)}", file=sys.stderr)
+
+
+def warn_of_flagged(done: Decoded) -> None:
+    if done.flagged:
+        kinds = ", ".join(f"{count:,} {name}" for name, count in done.flagged.most_common())
+        more = ", ..." * (done.flagged.total() > len(done.first_flagged))
+        advice = "Clean data holds as many" if done.ok else "pycsgan eval --frames can tell why"
+        listed = ", ".join(map(str, done.first_flagged)) + more
+        warn(
+            f"{done.flagged.total():,} of {counted(done.frames, 'frame')} flagged "
+            f"({kinds}): {listed}, counting from 0. {advice}."
+        )
 
 
 def fail(options: Namespace, message: str) -> None:
-    print(f"pycsgan: error: {_printable(message, sys.stderr)}", file=sys.stderr)
-    if getattr(options, "json", False):
+    print(f"pycsgan: error: {_printable(message)}", file=sys.stderr)
+    if options.json:
         print(json.dumps({"error": message}))
 
 
@@ -36,15 +51,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def size(shape: Iterable[int]) -> str:
-    return "x".join(map(str, shape))
+def scale(levels: tuple[float, float] | None) -> list[str]:
+    """A line on the scale of 8-bit pictures, if any were written."""
+    return [] if levels is None else ["Black is {:.4g} and white is {:.4g}.".format(*levels)]
 
 
-def _printable(text: str, stream: Any = None) -> str:
+def _printable(text: str) -> str:
     """Names and metadata in files are someone else's text, and must not drive the terminal."""
-    safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-    encoding = (stream or sys.stdout).encoding or "utf-8"
-    return safe.encode(encoding, "backslashreplace").decode(encoding)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _finite(value: Any) -> Any:

@@ -1,12 +1,18 @@
-"""``pycsgan demo``: decode a few bundled digits, and show the quality and the latency."""
+"""`pycsgan demo`: decode a few bundled digits, and show the quality and the latency."""
 
-import argparse
+from argparse import Namespace
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from pycsgan.cli import console, options
+from pycsgan.evaluation import benchmark
+from pycsgan.evaluation.baselines import LINEAR, linear_estimate
+from pycsgan.evaluation.quality import scores
+from pycsgan.files.pictures import sheet, to_bytes
 from pycsgan.runtime.atomic import replacing
 from pycsgan.runtime.decoder import load
 
@@ -29,12 +35,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from importlib import resources
-
-    from pycsgan.evaluation import benchmark
-    from pycsgan.evaluation.quality import LINEAR, linear_estimate, scores
-
+def run(arguments: Namespace) -> None:
     if arguments.output.suffix.lower() != ".png":
         raise ValueError(f"the picture is a PNG, so its name must end in .png: {arguments.output}")
     decoder = load("mnist-5", device=arguments.device, threads=1)
@@ -59,10 +60,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _draw(rows: dict[str, np.ndarray], path: Path) -> None:
-    from PIL import Image, ImageDraw
-
-    from pycsgan.files.pictures import sheet, to_bytes
-
     pictures = to_bytes(np.concatenate(list(rows.values())), (0, 1))
     grid = sheet(pictures.repeat(_ZOOM, 1).repeat(_ZOOM, 2), len(pictures) // len(rows))
     height, width = grid.shape

@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pycsgan import files
 from pycsgan.cli import console, options
+from pycsgan.evaluation import Quality, evaluate
+from pycsgan.evaluation.faults import MAX_FRAMES
 from pycsgan.runtime.atomic import checked_target
-
-if TYPE_CHECKING:
-    from pycsgan.evaluation import Quality
 
 
 def add_parser(subparsers: Any) -> None:
@@ -43,24 +43,24 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from pycsgan.evaluation import evaluate
-    from pycsgan.evaluation.faults import MAX_FRAMES
-    from pycsgan.files import check_apart, read_images, read_measurements
-
+    options.refuse_without(arguments, "--frames", arguments.frames, *options.FORM)
+    options.refuse_without(arguments, "IMAGES", arguments.images, *options.RESIZING)
     decoder, name = options.load_decoder(arguments), Path(arguments.decoder).name
     output = arguments.output or f"{name.removesuffix('.csgan')}-report.html"
     if not output.lower().endswith((".html", ".htm")):
         raise ValueError(f"the report is a web page, so its name must end in .html; got {output}")
-    check_apart([output], [options.decoder_file(arguments), arguments.images, arguments.frames])
+    files.check_apart(
+        [output], [options.decoder_file(arguments), arguments.images, arguments.frames]
+    )
     checked_target(output)
     images = frames = None
     if arguments.frames is not None:
-        reading = {"limit": MAX_FRAMES} | options.recording_keywords(arguments)
-        frames = read_measurements(arguments.frames, decoder.readings, **reading)
+        frames = options.read_frames(arguments, arguments.frames, decoder, MAX_FRAMES)
     if arguments.images is not None:
-        # The decoder's shape settles the images' axes, unless they are to be resized.
-        reading = options.given(arguments, "size", "crop", *["frame_axis"] * (frames is None))
-        images = read_images(arguments.images, shape=decoder.shape, **reading)
+        reading = options.given(arguments, *options.RESIZING)
+        if frames is None:
+            reading |= options.given(arguments, *options.SELECTION)
+        images = files.read_images(arguments.images, shape=decoder.shape, **reading)
     evaluation = evaluate(
         decoder,
         images,
@@ -76,7 +76,7 @@ def run(arguments: Namespace) -> int:
     return console.FLAGGED if diagnosis and not diagnosis.ok else console.DONE
 
 
-def _table(quality: "Quality") -> list[str]:
+def _table(quality: Quality) -> list[str]:
     levels = "".join(f"{snr:>7g} dB" for snr in quality.sweep)
     lines = [
         f"Means over {console.counted(quality.count, 'image')}, with a peak of {quality.peak:g}; "

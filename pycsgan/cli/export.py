@@ -3,7 +3,9 @@
 from argparse import Namespace
 from typing import Any
 
+from pycsgan import files
 from pycsgan.cli import console, options
+from pycsgan.onnx.export import export_onnx
 from pycsgan.runtime.decoder import Decoder
 
 _NOTICEABLE = 1e-3
@@ -21,12 +23,9 @@ def add_parser(subparsers: Any) -> None:
         "camera.csgan -o camera.onnx",
     )
     options.add_decoder(parser)
-    parser.add_argument(
-        "-o",
-        "--output",
-        required=True,
-        metavar="OUT",
-        help=f"for patterns, a new folder of pictures, a .tif stack, a .png sheet, or "
+    options.add_output(
+        parser,
+        "for patterns, a new folder of pictures, a .tif stack, a .png sheet, or "
         f"{options.ARRAYS}; for the decoder, .onnx",
     )
     parser.add_argument(
@@ -37,17 +36,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from pycsgan.files import check_apart
-
     decoder = options.load_decoder(arguments)
-    check_apart([arguments.output], [options.decoder_file(arguments)])
+    files.check_apart([arguments.output], [options.decoder_file(arguments)])
     write = _write_graph if arguments.output.lower().endswith(".onnx") else _write_patterns
     write(decoder, arguments)
 
 
 def _write_graph(decoder: Decoder, arguments: Namespace) -> None:
-    from pycsgan.onnx.export import export_onnx
-
     if options.given(arguments, "magnify", "format"):
         raise ValueError(f"--magnify and --format are for patterns, and {arguments.output} is ONNX")
     difference = export_onnx(decoder, arguments.output)
@@ -62,16 +57,12 @@ def _write_graph(decoder: Decoder, arguments: Namespace) -> None:
 
 
 def _write_patterns(decoder: Decoder, arguments: Namespace) -> None:
-    from pycsgan.files import export_patterns
-
-    levels = export_patterns(
+    levels = files.export_patterns(
         decoder,
         arguments.output,
         progress=console.shows_progress(arguments),
         **options.given(arguments, "magnify", "format"),
     )
-    lines = [f"Wrote {console.counted(decoder.readings, 'pattern')} to {arguments.output}"]
-    if levels is not None:
-        lines.append("Black is {:.4g} and white is {:.4g}.".format(*levels))
+    line = f"Wrote {console.counted(decoder.readings, 'pattern')} to {arguments.output}"
     facts = {"output": arguments.output, "patterns": decoder.readings, "levels": levels}
-    console.show(arguments, facts, lines)
+    console.show(arguments, facts, [line, *console.scale(levels)])

@@ -6,12 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import pycsgan
-from pycsgan.cli import console, info, options
-from pycsgan.operators.grid import Grid
-from pycsgan.operators.walsh import ORDERINGS
+from pycsgan import files
+from pycsgan.cli import console, detector_options, info, options, sensor_options
 from pycsgan.runtime.atomic import checked_target
 from pycsgan.runtime.detector import Detector
 
@@ -24,6 +21,10 @@ _TRAINING = (
     "latency_ms",
     "iterations",
     "batch_size",
+    "report",
+    "patterns",
+    "device",
+    "threads",
 )
 
 
@@ -41,13 +42,12 @@ def add_parser(subparsers: Any) -> None:
         "scenes/ --learn 25 --patterns binary -o camera.csgan",
     )
     parser.add_argument("images", metavar="IMAGES", help=options.IMAGES_HELP)
-    parser.add_argument("-o", "--output", required=True, metavar="OUT", help="a .csgan file")
-    _add_sensor(parser)
-    options.add_detector(parser)
+    options.add_output(parser, "a .csgan file")
+    sensor_options.add(parser)
+    detector_options.add(parser)
     group = options.add_resizing(parser)
     group.add_argument("--grey", action="store_true", help="reduce colour to luminance")
-    group.add_argument("--limit", type=int, metavar="N", help="take only the first N images")
-    options.add_frame_axis(group)
+    options.add_selection(group, "images")
 
     group = parser.add_argument_group("training")
     budget = group.add_mutually_exclusive_group()
@@ -72,47 +72,6 @@ def add_parser(subparsers: Any) -> None:
     options.add_progress(parser)
 
 
-def _add_sensor(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("the sensor")
-    source = group.add_mutually_exclusive_group(required=True)
-    source.add_argument(
-        "matrix",
-        nargs="?",
-        metavar="MATRIX",
-        help="(m, n) or a stack of patterns in a .npy, .npz, .mat or HDF5 FILE[:VARIABLE]; a "
-        "CSV; or a folder of the patterns' pictures",
-    )
-    source.add_argument("--hadamard", type=int, metavar="M", help="the first M Hadamard patterns")
-    source.add_argument("--gaussian", type=int, metavar="M", help="M Gaussian patterns, by --seed")
-    source.add_argument("--learn", type=int, metavar="M", help="learn M patterns as well")
-    group.add_argument(
-        "--order",
-        choices=["C", "F"],
-        help="F if a row acts on MATLAB's x(:), C if on the image row by row; a 2-D matrix from "
-        "a .mat or text file needs it",
-    )
-    group.add_argument(
-        "--block", type=options.sides, metavar="HxW", help="MATRIX measures each such block"
-    )
-    group.add_argument(
-        "--frame",
-        type=options.sides,
-        metavar="HxW",
-        help="with --block, the camera's frame (default: the images' size)",
-    )
-    group.add_argument(
-        "--ordering",
-        metavar="NAME|FILE",
-        help="of --hadamard: natural, sequency (the default), cake-cutting, zig-zag, or a list",
-    )
-    group.add_argument(
-        "--first-row", type=int, choices=[0, 1], help="the number that such a list starts from"
-    )
-    group.add_argument(
-        "--patterns", choices=["real", "signs", "binary"], help="of --learn: any, +-1 or 0/1"
-    )
-
-
 def _snr(text: str) -> float | str:
     try:
         return text if text == "high" else float(text)
@@ -121,22 +80,18 @@ def _snr(text: str) -> float | str:
 
 
 def run(arguments: Namespace) -> None:
-    from pycsgan.files import check_apart, read_dark, read_images
-
-    output, dark = arguments.output, options.dark_file(arguments)
+    output, dark = arguments.output, detector_options.dark_file(arguments)
     checkpoint = arguments.checkpoint or f"{output}.unfinished"
     _check_options(arguments)
-    options.check_decoder_name(output)
-    checked_target(output)
-    check_apart([output, checkpoint], [arguments.images, arguments.matrix, dark])
-    settings = options.detector_keywords(arguments)
+    files.check_apart([output, checkpoint], [arguments.images, arguments.matrix, dark])
+    settings = detector_options.settings(arguments)
     detector = Detector(**settings) if settings or dark else None
 
-    reading = options.given(arguments, "size", "crop", "grey", "limit", "frame_axis")
-    images = read_images(arguments.images, **reading)
-    sensor = _sensor(arguments, images)
-    if detector is not None and dark is not None:
-        detector = read_dark(dark, detector, sensor)
+    reading = options.given(arguments, *options.RESIZING, *options.SELECTION, "grey")
+    images = files.read_images(arguments.images, **reading)
+    sensor = sensor_options.sensor(arguments, images.shape[1:])
+    if detector is not None:
+        detector = detector_options.with_dark_frames(arguments, detector, sensor)
     try:
         decoder = pycsgan.fit(
             images,
@@ -144,7 +99,7 @@ def run(arguments: Namespace) -> None:
             detector=detector,
             checkpoint=checkpoint,
             progress=console.shows_progress(arguments),
-            **options.given(arguments, *_TRAINING, "report", "patterns", "device", "threads"),
+            **options.given(arguments, *_TRAINING),
         )
     except KeyboardInterrupt:
         raise KeyboardInterrupt("The same command resumes" * Path(checkpoint).exists()) from None
@@ -167,56 +122,14 @@ def run(arguments: Namespace) -> None:
 
 
 def _check_options(arguments: Namespace) -> None:
-    """An option that would be ignored is a misunderstanding, and training takes long."""
-    needs = {
-        "block": ["matrix"],
-        "frame": ["block"],
-        "order": ["matrix", "hadamard"],
-        "ordering": ["hadamard"],
-        "first_row": ["ordering"],
-        "patterns": ["learn"],
-    }
-    for name, others in needs.items():
-        if options.given(arguments, name) and not options.given(arguments, *others):
-            wanted = " or ".join(
-                "MATRIX" if other == "matrix" else f"--{other}" for other in others
-            )
-            raise ValueError(f"--{name.replace('_', '-')} applies only with {wanted}")
-    if arguments.first_row is not None and arguments.ordering in ORDERINGS:
-        raise ValueError("--first-row applies only when --ordering is a file")
+    """Training takes long, so a mistake must show before it starts."""
+    sensor_options.check(arguments)
+    options.check_decoder_name(arguments.output)
+    checked_target(arguments.output)
     report = arguments.report and Path(arguments.report).resolve()
     if report and report.is_relative_to(Path(arguments.images).resolve()):
         raise ValueError("--report must lie outside IMAGES, or its pictures would be trained on")
-    if arguments.learn is not None and options.dark_file(arguments):
+    if arguments.learn is not None and detector_options.dark_file(arguments):
         raise ValueError(
             "with --learn, --dark must be a count; pycsgan calibrate takes frames later"
         )
-
-
-def _sensor(arguments: Namespace, images: np.ndarray) -> Any:
-    from pycsgan import operators
-    from pycsgan.files import read_hadamard, read_matrix
-
-    shape = images.shape[1:]
-    if arguments.learn is not None:
-        return arguments.learn
-    if arguments.gaussian is not None:
-        return operators.gaussian(arguments.gaussian, shape, **options.given(arguments, "seed"))
-    if arguments.hadamard is not None and arguments.ordering in (None, *ORDERINGS):
-        named = options.given(arguments, "ordering", "order")
-        return operators.hadamard(shape, arguments.hadamard, **named)
-    if arguments.hadamard is not None:
-        listed = options.given(arguments, "first_row", "order")
-        return read_hadamard(arguments.ordering, shape, arguments.hadamard, **listed)
-    if arguments.block is None:
-        return read_matrix(arguments.matrix, shape, order=arguments.order)
-    grid = Grid.of(shape)
-
-    def sides(given: tuple[int, int]) -> tuple[int, int]:
-        """One number, which is parsed as a square, is a length on a signal."""
-        return grid.sides("a size", given[0]) if given[0] == given[1] else given
-
-    matrix = read_matrix(arguments.matrix, sides(arguments.block), order=arguments.order)
-    if arguments.frame is not None:
-        shape = grid.resized(*sides(arguments.frame))
-    return operators.blockwise(matrix, shape, sides(arguments.block))

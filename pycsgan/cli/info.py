@@ -9,6 +9,7 @@ from pycsgan.cli import console, options
 from pycsgan.runtime.decoder import Decoder, bundled_names
 from pycsgan.runtime.engine import describe, usable_cores
 from pycsgan.runtime.program import NONE
+from pycsgan.runtime.readout import Readout
 
 _MOST_SHOWN = 8
 
@@ -36,12 +37,11 @@ def run(arguments: Namespace) -> None:
 
 def summary(decoder: Decoder) -> str:
     kind = "reading" if decoder.detector is None else "raw count"
-    return f"{console.counted(decoder.readings, kind)} to {console.size(decoder.shape)} values"
+    size = "x".join(map(str, decoder.shape))
+    return f"{console.counted(decoder.readings, kind)} to {size} values"
 
 
 def describe_decoder(decoder: Decoder) -> dict[str, Any]:
-    from pycsgan.runtime.readout import Readout
-
     rows, detector = decoder.with_detector(None).readings, decoder.detector
     metadata = decoder.metadata
     facts = {

@@ -3,16 +3,22 @@
 import argparse
 import textwrap
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from pycsgan import files
 from pycsgan.runtime.decoder import Decoder, bundled_names, load
-from pycsgan.runtime.detector import LIGHTS, SCHEMES
 from pycsgan.runtime.engine import PRECISIONS
 
 ARRAYS = ".npy, .npz, .mat, .h5, .csv, .tsv or .bin"
 IMAGES_HELP = "a folder or zip of pictures, a picture, an IDX file, or an array FILE[:VARIABLE]"
 MEASUREMENTS_HELP = "a .npy, .npz, .mat or HDF5 FILE[:VARIABLE], a CSV or TSV, or raw binary"
+
+SELECTION = ("limit", "frame_axis")
+FORM = ("dtype", "byte_order", "skip", "columns", "decimal")
+RESIZING = ("size", "crop")
 
 
 def add_command(
@@ -31,6 +37,10 @@ def add_command(
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.set_defaults(run=run)
     return parser
+
+
+def add_output(parser: ArgumentParser, what: str, **more: Any) -> None:
+    parser.add_argument("-o", "--output", required=True, metavar="OUT", help=what, **more)
 
 
 def add_progress(parser: ArgumentParser, what: str = "a progress bar") -> None:
@@ -77,10 +87,8 @@ def add_raw_type(parser: Any, *, required: bool = False) -> None:
     )
 
 
-def add_recording(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group("how to read the measurements")
-    add_frame_axis(group)
-    group.add_argument("--limit", type=int, metavar="N", help="take only the first N frames")
+def add_form(group: Any) -> None:
+    """What a raw file or a table may not say of itself."""
     add_raw_type(group)
     group.add_argument(
         "--skip", type=int, metavar="N", help="pass over N bytes of raw binary, or lines of a table"
@@ -89,10 +97,21 @@ def add_recording(parser: ArgumentParser) -> None:
     group.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
 
 
-def recording_keywords(options: Namespace) -> dict[str, Any]:
-    return given(
-        options, "frame_axis", "limit", "dtype", "byte_order", "skip", "columns", "decimal"
-    )
+def add_recording(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("how to read the measurements")
+    add_selection(group, "frames")
+    add_form(group)
+
+
+def add_selection(group: Any, what: str) -> None:
+    group.add_argument("--limit", type=int, metavar="N", help=f"take only the first N {what}")
+    add_frame_axis(group)
+
+
+def read_frames(options: Namespace, source: str, decoder: Decoder, most: int) -> np.ndarray:
+    """Up to `most` frames, unless --limit says otherwise."""
+    keywords = {"limit": most} | given(options, *SELECTION, *FORM)
+    return files.read_measurements(source, decoder.readings, **keywords)
 
 
 def add_resizing(parser: ArgumentParser) -> Any:
@@ -100,54 +119,6 @@ def add_resizing(parser: ArgumentParser) -> Any:
     group.add_argument("--size", type=sides, metavar="HxW", help="resize, trimming the edges")
     group.add_argument("--crop", type=sides, metavar="HxW", help="first keep only this centre")
     return group
-
-
-def add_detector(parser: ArgumentParser) -> None:
-    group = parser.add_argument_group(
-        "the detector", "A raw count is dark + gain * light * (pattern . image)."
-    )
-    group.add_argument(
-        "--scheme",
-        choices=SCHEMES,
-        help="how a row of the matrix is shown: as it is; as a positive and a negative pattern, "
-        "interleaved or in two runs; or shifted to 0/1 after an all-on pattern",
-    )
-    group.add_argument(
-        "--dark", metavar="COUNT|FILE", help="the count without light, or dark frames to average"
-    )
-    group.add_argument("--gain", type=float, help="counts for each unit of pattern . image")
-    group.add_argument(
-        "--saturation",
-        type=float,
-        action="append",
-        metavar="COUNT",
-        help="where the detector clips; give it twice for both ends",
-    )
-    group.add_argument(
-        "--light",
-        choices=LIGHTS,
-        help="constant; or estimated for each frame; or also changing within a frame",
-    )
-    group.add_argument("--read-noise", type=float, metavar="COUNTS", help="Gaussian deviation")
-    group.add_argument("--photon", type=float, metavar="COUNTS", help="counts for each photon")
-
-
-def detector_keywords(options: Namespace) -> dict[str, Any]:
-    """The settings that were given, without a file of dark frames."""
-    keywords = given(options, "scheme", "gain", "light", "read_noise", "photon")
-    if (limits := options.saturation) is not None:
-        keywords["saturation"] = limits[0] if len(limits) == 1 else sorted(limits)
-    if options.dark is not None and dark_file(options) is None:
-        keywords["dark"] = float(options.dark)
-    return keywords
-
-
-def dark_file(options: Namespace) -> str | None:
-    try:
-        float(options.dark or 0)
-    except ValueError:
-        return options.dark
-    return None
 
 
 def add_picture_format(parser: ArgumentParser) -> None:
@@ -163,8 +134,13 @@ def check_decoder_name(path: str) -> None:
 
 def given(options: Namespace, *names: str) -> dict[str, Any]:
     """The options that the user set, so that each default lives in the Python interface alone."""
-    pairs: Iterable[tuple[str, Any]] = ((name, getattr(options, name, None)) for name in names)
-    return {name: value for name, value in pairs if value is not None}
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
+
+
+def refuse_without(options: Namespace, needed: str, present: object, *names: str) -> None:
+    """An option that would be ignored is a misunderstanding."""
+    if not present and (idle := given(options, *names)):
+        raise ValueError(f"--{next(iter(idle)).replace('_', '-')} applies only with {needed}")
 
 
 def sides(text: str) -> tuple[int, int]:

@@ -1,16 +1,22 @@
-"""``pycsgan reproduce``: rerun a paper's experiments."""
+"""`pycsgan reproduce`: rerun a paper's experiments. They import torch, so only when they run."""
 
-import argparse
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from pycsgan.cli import console, options
+
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
+    parser = options.add_command(
+        subparsers,
         "reproduce",
-        help="rerun the NPGD or the OneNet paper's experiments",
-        description="Train a paper's models and write its results as plots and tables: Figures 2 "
-        "to 9 for npgd; six tasks and robustness for onenet. Run the same command again to resume.",
+        run,
+        "Rerun the NPGD or the OneNet paper's experiments. It trains the paper's models, and "
+        "writes plots and tables: Figures 2 to 9 for npgd; six tasks and robustness for onenet. "
+        "If it is interrupted, the same command resumes.",
+        "npgd --mnist mnist/ --celeba faces.zip",
+        "onenet --celeba faces.zip --preset paper --device cuda",
     )
     parser.add_argument("paper", choices=["npgd", "onenet"])
     parser.add_argument(
@@ -34,12 +40,18 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:N")
     parser.add_argument("--threads", type=int, help="CPU threads (default: all)")
-    parser.set_defaults(run=run)
 
 
-def run(arguments: argparse.Namespace) -> int:
-    if arguments.paper == "onenet":
-        return _run_onenet(arguments)
+def run(arguments: Namespace) -> int:
+    out = arguments.output or Path(f"{arguments.paper}-{arguments.preset}")
+    settings = {name: getattr(arguments, name) for name in ("seed", "device", "threads")}
+    reports = (_npgd if arguments.paper == "npgd" else _onenet)(arguments, out, settings)
+    facts = {"output": str(out), "reports": list(map(str, reports))}
+    console.show(arguments, facts, (f"Wrote {report}" for report in reports))
+    return console.DONE
+
+
+def _npgd(arguments: Namespace, out: Path, settings: dict[str, Any]) -> list[Path]:
     if arguments.mnist is None and arguments.celeba is None:
         raise ValueError("name the data with --mnist PATH, --celeba PATH or both")
     from pycsgan.experiments import datasets, presets
@@ -57,21 +69,14 @@ def run(arguments: argparse.Namespace) -> int:
         studies.append(
             (presets.quick_celeba() if quick else presets.paper_celeba(len(data.train)), data)
         )
-    out = arguments.output or Path(f"npgd-{arguments.preset}")
-    options = {name: getattr(arguments, name) for name in ("seed", "device", "threads")}
     # Both data sets are read and checked before hours go into the first.
-    workshops = [Workshop(study, data, out / study.name, **options) for study, data in studies]
-    for workshop in workshops:
-        print(f"Wrote {reproduce(workshop)}")
-    return 0
+    workshops = [Workshop(study, data, out / study.name, **settings) for study, data in studies]
+    return [reproduce(workshop) for workshop in workshops]
 
 
-def _run_onenet(arguments: argparse.Namespace) -> int:
+def _onenet(arguments: Namespace, out: Path, settings: dict[str, Any]) -> list[Path]:
     if arguments.celeba is None or arguments.mnist is not None:
         raise ValueError("onenet runs on faces alone: give --celeba PATH, and no --mnist")
     from pycsgan.experiments.onenet.reproduce import reproduce
 
-    out = arguments.output or Path(f"onenet-{arguments.preset}")
-    options = {name: getattr(arguments, name) for name in ("seed", "device", "threads")}
-    print(f"Wrote {reproduce(arguments.celeba, arguments.preset, out, **options)}")
-    return 0
+    return [reproduce(arguments.celeba, arguments.preset, out, **settings)]

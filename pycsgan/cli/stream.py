@@ -1,26 +1,18 @@
 """`pycsgan stream`: readings to images, while they arrive."""
 
 import shutil
-import signal
 import sys
-import threading
-import time
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pycsgan.cli import console, options
-from pycsgan.cli.decode import warn_of_flagged
+from pycsgan import files
+from pycsgan.cli import console, interrupts, options
+from pycsgan.files import Streamed
 from pycsgan.runtime.result import FrameWarning
 from pycsgan.runtime.stream import OVERRUNS, StreamStats
-
-if TYPE_CHECKING:
-    from pycsgan.files import Streamed
-
-# Wrappers such as timeout and sudo can deliver one Ctrl-C twice.
-_SAME_SIGNAL_SECONDS = 0.5
 
 
 def add_parser(subparsers: Any) -> None:
@@ -43,13 +35,10 @@ def add_parser(subparsers: Any) -> None:
         help="a file to follow, or a named pipe (default: standard input)",
     )
     source.required = False  # With nargs="?", older Pythons would refuse it after an option.
-    parser.add_argument(
-        "-o",
-        "--output",
-        required=True,
+    options.add_output(
+        parser,
+        "a new .npy, .bin or .raw file; a pipe; or - for float32 on standard output",
         type=_destination,
-        metavar="OUT",
-        help="a new .npy, .bin or .raw file; a pipe; or - for float32 on standard output",
     )
     parser.add_argument(
         "--status",
@@ -92,8 +81,6 @@ def _destination(name: str) -> str:
 
 
 def run(arguments: Namespace) -> int:
-    from pycsgan.files import decode_live
-
     # With images on standard output, no text may follow them there.
     piped, deadline = "-" in (arguments.output, arguments.status), arguments.deadline_ms
     if piped and arguments.json:
@@ -105,8 +92,8 @@ def run(arguments: Namespace) -> int:
     reading = options.given(arguments, "status", "byte_order", "skip", "limit", "idle")
     queue = options.given(arguments, "overrun", "capacity", "batch", "warm_start")
     warnings.simplefilter("ignore", FrameWarning)  # The summary says more of a last, cut frame.
-    with _gentle_interrupt() as stopped, _live_line(arguments, stopped) as watch:
-        done = decode_live(
+    with interrupts.deferred() as stopped, _live_line(arguments, stopped) as watch:
+        done = files.decode_live(
             decoder,
             arguments.source,
             arguments.output,
@@ -124,7 +111,7 @@ def run(arguments: Namespace) -> int:
     return console.INTERRUPTED if stopped() else console.DONE if ok else console.FLAGGED
 
 
-def _report(arguments: Namespace, done: "Streamed", readings: int, interrupted: bool) -> bool:
+def _report(arguments: Namespace, done: Streamed, readings: int, interrupted: bool) -> bool:
     """Prints the summary and any warnings, and says whether all was well."""
     decoded, stats = done.decoded, done.stats
     cut = bool(stats.partial or done.spare_bytes)
@@ -150,14 +137,14 @@ def _report(arguments: Namespace, done: "Streamed", readings: int, interrupted: 
     lines = [f"Decoded {console.counted(decoded.frames, 'frame')} of {decoded.source} to {target}"]
     lines.append(_figures(arguments, done))
     console.show(arguments, facts, lines if decoded.frames else ["No frame came."])
-    warn_of_flagged(decoded)
+    console.warn_of_flagged(decoded)
     if cut:
         advice = "" if interrupted else ". Check --dtype and --skip, unless the writer was cut off"
         console.warn(f"a last frame was left out of {_ending(done, readings)}{advice}.")
     return ok
 
 
-def _ending(done: "Streamed", readings: int) -> str:
+def _ending(done: Streamed, readings: int) -> str:
     spare = f" and {console.counted(done.spare_bytes, 'byte')}" * bool(done.spare_bytes)
     return (
         f"{done.decoded.source}, which ended with {console.counted(done.stats.partial, 'reading')}"
@@ -169,7 +156,7 @@ def _latencies(stats: StreamStats) -> dict[str, float]:
     return {name: 1e3 * getattr(stats, f"latency_{name}") for name in ("p50", "p99", "max")}
 
 
-def _figures(arguments: Namespace, done: "Streamed") -> str:
+def _figures(arguments: Namespace, done: Streamed) -> str:
     """Trouble comes first, since a narrow terminal cuts the line's end."""
     stats, rate = done.stats, done.frames_per_second
     parts = [f"{done.decoded.flagged.total():,} flagged"] * bool(done.decoded.flagged)
@@ -187,11 +174,11 @@ def _figures(arguments: Namespace, done: "Streamed") -> str:
 @contextmanager
 def _live_line(
     arguments: Namespace, stopped: Callable[[], bool]
-) -> Iterator[Callable[["Streamed"], None]]:
+) -> Iterator[Callable[[Streamed], None]]:
     """On a terminal it rewrites one line, cut to fit, and elsewhere it adds a line each time."""
     shown, in_place = console.shows_progress(arguments), sys.stderr.isatty()
 
-    def watch(so_far: "Streamed") -> None:
+    def watch(so_far: Streamed) -> None:
         stats = so_far.stats
         line = f"{stats.popped:,}: {_figures(arguments, so_far)}"
         if stopped():
@@ -207,33 +194,3 @@ def _live_line(
     finally:
         if shown and in_place:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-@contextmanager
-def _gentle_interrupt() -> Iterator[Callable[[], bool]]:
-    """Gives a function that says whether Ctrl-C or SIGTERM has come. A second one raises.
-
-    So does the first until that function is in use, as opening a pipe can wait for ever.
-    """
-    times: list[float] = []
-    in_use = False
-
-    def stopped() -> bool:
-        nonlocal in_use
-        in_use = True
-        return bool(times)
-
-    def note(*_: object) -> None:
-        if not in_use:
-            raise KeyboardInterrupt
-        times.append(time.monotonic())
-        if times[-1] - times[0] > _SAME_SIGNAL_SECONDS:
-            raise KeyboardInterrupt("The frames that were still queued are not in the output")
-
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {kind: signal.signal(kind, note) for kind in (signal.SIGINT, signal.SIGTERM) * is_main}
-    try:
-        yield stopped
-    finally:
-        for kind, handler in before.items():
-            signal.signal(kind, handler)

@@ -29,11 +29,11 @@ def number(cell: str, decimal: str | None) -> float | None:
     text = cell.strip().replace("−", "-")
     if len(text) > _LONGEST:
         return None
-    if _MISSING.fullmatch(text):
-        return math.nan
     text = text.translate(SWAP_MARKS) if decimal == "," else text
     if _PLAIN.fullmatch(text) or _SPECIAL.fullmatch(text):
         return float(text)
+    if _MISSING.fullmatch(text):
+        return math.nan
     if decimal is not None and _GROUPED.fullmatch(text):
         return float(re.sub(r"[^\d.+-]", "", text))
     return None

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import shutil
 import tempfile
 import zipfile
@@ -15,30 +14,6 @@ import numpy as np
 
 from pycsgan.files.messages import listing, reading_as
 from pycsgan.files.stored import Index, Stored, check_size, mapped
-
-HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".nxs")
-CONTAINER_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES)
-
-Source = str | os.PathLike[str]
-"""A path, or "path:variable"."""
-
-
-def split_source(source: Source) -> tuple[Path, str | None]:
-    """The file or folder, and the variable that follows its colon, if any."""
-    text = os.path.expanduser(source)
-    if os.path.exists(text):
-        return Path(text), None
-    for place in (index for index, letter in enumerate(text) if letter == ":"):
-        if os.path.isfile(text[:place]):
-            path = Path(text[:place])
-            if not is_container(path) or path.suffix.lower() == ".npy":
-                raise ValueError(f"{path} has no named variables; leave out {text[place:]!r}")
-            return path, text[place + 1 :]
-    raise FileNotFoundError(f"there is no file {text}")
-
-
-def is_container(path: Path) -> bool:
-    return path.suffix.lower() in CONTAINER_SUFFIXES and not path.is_dir()
 
 
 def open_container(

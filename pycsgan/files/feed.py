@@ -14,13 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from pycsgan.files.containers import CONTAINER_SUFFIXES, Source
-from pycsgan.files.measurements import raw_type
-from pycsgan.files.messages import setting
-from pycsgan.files.tables import TABLE_SUFFIXES
-
-STANDARD = "-"
-"""Names standard input, or standard output."""
+from pycsgan.files.messages import check_least, setting
+from pycsgan.files.names import CONTAINER_SUFFIXES, STANDARD, TABLE_SUFFIXES, Source
+from pycsgan.files.raw import raw_type
 
 _CHUNK_BYTES, _FULLEST_PIPE = 1 << 16, 1 << 20
 _FILE_INTERVAL, _PIPE_INTERVAL = 0.001, 0.025  # A pipe wakes its reader; a file has to be asked.
@@ -137,10 +133,7 @@ def open_feed(
     """
     standard = source == STANDARD
     name = "standard input" if standard else os.path.expanduser(source)
-    if skip < 0:
-        raise ValueError(f"{setting('skip')} must be at least 0; got {skip}")
-    if idle is not None and not idle >= 0:
-        raise ValueError(f"{setting('idle')} must be 0 or more seconds; got {idle}")
+    check_least(0, skip=skip, idle=idle)
     if Path(name).suffix.lower() in _OTHER_SUFFIXES:
         raise _not_raw(name)
     if not standard and not os.path.exists(name):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pycsgan.files.containers import Source
-from pycsgan.files.feed import STANDARD, Feed
-from pycsgan.files.writers import RAW_SUFFIXES
+from pycsgan.files.feed import Feed
+from pycsgan.files.names import RAW_SUFFIXES, STANDARD, Source
 from pycsgan.runtime.atomic import checked_target
 
 _PIXEL = np.dtype("<f4")

@@ -16,12 +16,12 @@ def images_in(
 ) -> np.ndarray:
     """(N, *image). `shape` is one image's, if that is known."""
     found = stored.shape
-    if shape is not None and _same(found, shape):
+    if shape is not None and same_axes(found, shape):
         return stored.whole()[None]
     if len(found) < 2 or 0 in found:
         raise ValueError(f"{stored.name}: expected images or signals (N, ...), got shape {found}")
     if shape is not None and frame_axis is None:
-        first, last = _same(found[1:], shape), _same(found[:-1], shape)
+        first, last = same_axes(found[1:], shape), same_axes(found[:-1], shape)
         frame_axis = None if first == last else "first" if first else "last"
     axis = 0 if (frame_axis or _frame_axis(stored)) == "first" else len(found) - 1
     count = min(found[axis], limit or found[axis])
@@ -30,7 +30,8 @@ def images_in(
     return np.moveaxis(stored.read(index), axis, 0)
 
 
-def _same(axes: Sequence[int], shape: Sequence[int]) -> bool:
+def same_axes(axes: Sequence[int], shape: Sequence[int]) -> bool:
+    """Whether they differ only by axes of length 1."""
     return [size for size in axes if size != 1] == [size for size in shape if size != 1]
 
 

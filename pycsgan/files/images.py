@@ -1,35 +1,27 @@
 """Sets of images: arrays, IDX files, single pictures, and folders or zips of pictures."""
 
-import os
-import re
-import zipfile
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
-from pathlib import Path, PurePath, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, ImageSequence
+from PIL import Image, ImageOps
 
-from pycsgan.files.containers import Source, is_container, open_container, split_source
+from pycsgan.files.containers import open_container
 from pycsgan.files.idx import is_idx, read_idx
 from pycsgan.files.image_arrays import USUAL_NAMES, images_in
-from pycsgan.files.messages import reading_as, setting
+from pycsgan.files.messages import check_frame_axis, check_least, setting
+from pycsgan.files.names import Source, is_container, split_source
+from pycsgan.files.picture_readers import PICTURE_SUFFIXES, Pictures, pictures_in
 from pycsgan.files.pictures import channels_last
 from pycsgan.files.stored import MAX_BYTES
 from pycsgan.operators.grid import Grid
 
 CELEBA_CROP = 108
 CELEBA_SIZE = 64
-PICTURE_SUFFIXES = frozenset(
-    [".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"]
-)
-# Naming the formats keeps Pillow from handing a mislabelled file to an outside program.
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "PPM", "WEBP")
-
-_Pictures = Generator[tuple[str, Image.Image], None, None]
 
 
 def read_images(
@@ -70,10 +62,8 @@ def read_images(
     """
     path, variable = split_source(path)
     size, crop = _sides("size", size), _sides("crop", crop)
-    if limit is not None and limit < 1:
-        raise ValueError(f"limit must be at least 1, got {limit}")
-    if frame_axis not in (None, "first", "last"):
-        raise ValueError(f"frame_axis must be 'first' or 'last', got {frame_axis!r}")
+    check_least(1, limit=limit)
+    check_frame_axis(frame_axis)
     needs_grey = shape is not None and Grid.of(tuple(shape)).channels == 1
     if is_container(path):
         with ExitStack() as stack:
@@ -82,7 +72,7 @@ def read_images(
     elif not path.is_dir() and is_idx(path):
         images = _idx_images(path)[:limit]
     else:
-        images = _stacked(path, _pictures(path), size, crop, grey or needs_grey, limit)
+        images = _stacked(path, pictures_in(path), size, crop, grey or needs_grey, limit)
         return _conform(path, images, shape)
     grid = Grid.of(images.shape[1:])
     if size and grid.height == 1 < size[0]:
@@ -98,7 +88,7 @@ def read_images(
 
 def _stacked(
     path: Path,
-    pictures: _Pictures,
+    pictures: Pictures,
     size: tuple[int, int] | None,
     crop: tuple[int, int] | None,
     grey: bool,
@@ -116,15 +106,17 @@ def _conform(path: Path, images: NDArray[Any], shape: Sequence[int] | None) -> N
     if shape is None:
         return images
     have, want = Grid.of(images.shape[1:]), Grid.of(tuple(shape))
-    if (have.height, have.width) != (want.height, want.width) or have.channels not in (
-        1,
-        want.channels,
-    ):
+    if (have.height, have.width) != (want.height, want.width):
         flat = have.height == 1 and have.size == want.size
         resize = f"resize them with {setting('size', f'{want.height}x{want.width}')}"
         raise ValueError(
             f"{path} holds images of shape {images.shape[1:]}, but shape {tuple(shape)} is needed; "
             + ("a flat image does not show its pixel order, so reshape them" if flat else resize)
+        )
+    if have.channels not in (1, want.channels):
+        raise ValueError(
+            f"{path} holds images of {have.channels} channels, but shape {tuple(shape)} has "
+            f"{want.channels}"
         )
     planes = np.broadcast_to(
         channels_last(images), (len(images), want.height, want.width, want.channels)
@@ -150,7 +142,7 @@ def _idx_images(path: Path) -> NDArray[Any]:
     return images
 
 
-def _array_pictures(path: Path, images: NDArray[Any]) -> _Pictures:
+def _array_pictures(path: Path, images: NDArray[Any]) -> Pictures:
     planes = channels_last(images)
     if planes.shape[3] == 1 and (images.dtype.kind in "bf" or images.dtype in ("u1", "u2")):
         planes = planes[..., 0]
@@ -161,68 +153,6 @@ def _array_pictures(path: Path, images: NDArray[Any]) -> _Pictures:
         )
     for image in planes:
         yield str(path), Image.fromarray(image if image.dtype.kind == "u" else image.astype("f4"))
-
-
-def _pictures(path: Path) -> _Pictures:
-    if path.is_dir():
-        for name in _picture_names(_files(path)):
-            with (path / name).open("rb") as file:
-                yield from _pages(str(path / name), file)
-    elif path.suffix.lower() == ".zip" or (
-        path.suffix.lower() not in PICTURE_SUFFIXES and zipfile.is_zipfile(path)
-    ):
-        yield from _zipped_pictures(path)
-    else:
-        with path.open("rb") as file:
-            yield from _pages(str(path), file)
-
-
-def _files(folder: Path) -> Iterable[Path]:
-    """Data sets are often put together from links to folders. Each folder is entered once."""
-
-    def fail(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for place, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-        real = os.path.realpath(place)
-        folders[:] = [] if real in seen else sorted(f for f in folders if not f.startswith("."))
-        if real not in seen:
-            seen.add(real)
-            yield from (Path(place, name).relative_to(folder) for name in names)
-
-
-def _zipped_pictures(path: Path) -> _Pictures:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {PurePosixPath(m.filename): m for m in archive.infolist() if not m.is_dir()}
-            for name in _picture_names(members):
-                with archive.open(members[PurePosixPath(name)]) as file:
-                    yield from _pages(f"{path}/{name}", file)
-    except (zipfile.BadZipFile, RuntimeError) as error:  # RuntimeError: encrypted, or a rare method
-        raise ValueError(f"cannot read {path} as a zip ({error}); unpack it first") from error
-
-
-def _picture_names(names: Iterable[PurePath]) -> list[PurePath]:
-    def by_value(name: PurePath) -> tuple[list[int | str], str]:
-        pieces = re.split(r"([0-9]+)", name.as_posix())
-        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name.as_posix()
-
-    pictures = (
-        name
-        for name in names
-        if name.suffix.lower() in PICTURE_SUFFIXES
-        and not any(part.startswith(".") and part != ".." for part in name.parts)
-    )
-    return sorted(pictures, key=by_value)
-
-
-def _pages(name: str, file: IO[bytes]) -> _Pictures:
-    with reading_as(name, "a picture", "remove it, or save it again as PNG"):
-        picture = Image.open(file, formats=_FORMATS)
-        # Further frames of other formats are previews or animation, not more samples.
-        for page in ImageSequence.Iterator(picture) if picture.format == "TIFF" else [picture]:
-            yield name, ImageOps.exif_transpose(page)
 
 
 def _plain(name: str, picture: Image.Image, grey: bool) -> Image.Image:

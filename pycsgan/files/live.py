@@ -6,12 +6,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pycsgan.files.containers import Source
-from pycsgan.files.conversions import LISTED_FRAMES, Decoded
+from pycsgan.files.decoded import STATUS_NAMES, Decoded
 from pycsgan.files.feed import open_feed
 from pycsgan.files.growing import growing, growing_images
-from pycsgan.files.messages import setting
-from pycsgan.files.writers import check_apart
+from pycsgan.files.messages import check_least
+from pycsgan.files.names import Source, check_apart
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.stream import Frame, StreamStats
 
@@ -58,8 +57,7 @@ def decode_live(
         watch: Called twice a second with what has been done so far.
         options: Those of `Decoder.stream`.
     """
-    if limit is not None and limit < 1:
-        raise ValueError(f"{setting('limit')} must be at least 1; got {limit}")
+    check_least(1, limit=limit)
     check_apart([output, status], [])
     with ExitStack() as stack:
         most = limit and limit * decoder.readings
@@ -91,7 +89,9 @@ def decode_live(
                     if log is not None:
                         log.add(_row(frame))
                     first, last = first if done.frames else now, now
-                    _count(done, frame)
+                    done.frames += 1
+                    if not frame.ok:
+                        done.flag(frame.sequence, frame.status)
                 if now - watched >= _WATCH_INTERVAL:
                     rate = (done.frames - frames_watched) / (now - watched)
                     watch(Streamed(done, stream.stats, rate, len(feed.spare)))
@@ -101,14 +101,6 @@ def decode_live(
     return Streamed(done, stream.stats, rate, len(feed.spare))
 
 
-def _count(done: Decoded, frame: Frame) -> None:
-    done.frames += 1
-    if not frame.ok:
-        done.flagged[frame.status.name.lower()] += 1
-        if len(done.first_flagged) < LISTED_FRAMES:
-            done.first_flagged.append(frame.sequence)
-
-
 def _row(frame: Frame) -> bytes:
-    name = frame.status.name.lower()
+    name = STATUS_NAMES[frame.status]
     return f"{frame.sequence},{name},{frame.residual:.6g},{1e3 * frame.latency:.3f}\n".encode()

@@ -9,22 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from pycsgan.files.containers import (
-    CONTAINER_SUFFIXES,
-    Source,
-    is_container,
-    open_container,
-    split_source,
-)
-from pycsgan.files.messages import setting
-from pycsgan.files.stored import PIECE_VALUES, Index, Stored, check_size, mapped
-from pycsgan.files.tables import TABLE_SUFFIXES, open_table
-from pycsgan.operators.storage import Sensor
-from pycsgan.runtime.detector import Detector
-from pycsgan.runtime.readout import Readout
+from pycsgan.files.containers import open_container
+from pycsgan.files.messages import check_frame_axis, check_least, setting
+from pycsgan.files.names import Source, is_container, is_table, split_source
+from pycsgan.files.raw import open_raw
+from pycsgan.files.stored import Index, Stored, check_size
+from pycsgan.files.tables import open_table
 
 USUAL_NAMES = ("y", "measurements", "measurement", "readings", "counts", "frames")
-_BYTE_ORDERS = {"little": "<", "big": ">"}
 
 
 @dataclass(frozen=True)
@@ -110,13 +102,9 @@ def open_measurements(
         TypeError: The readings are complex.
         ValueError: The file is damaged or ambiguous, or does not hold whole frames.
     """
-    if frame_axis not in (None, "first", "last"):
-        raise ValueError(f"frame_axis must be 'first' or 'last'; got {frame_axis!r}")
-    if readings < 1 or skip < 0 or (limit is not None and limit < 1):
-        raise ValueError(
-            f"readings and limit must be at least 1, and skip at least 0; got {readings}, {limit} "
-            f"and {skip}"
-        )
+    check_frame_axis(frame_axis)
+    check_least(1, readings=readings, limit=limit)
+    check_least(0, skip=skip)
     path, variable = split_source(source)
     raw = {"dtype": dtype, "byte_order": byte_order}
     text = {"columns": columns, "decimal": decimal}
@@ -128,11 +116,11 @@ def open_measurements(
         if is_container(path):
             _refuse(path, "describes its own arrays", raw | text | {"skip": skip or None})
             stored = open_container(path, variable, USUAL_NAMES, stack)
-        elif dtype is None and path.suffix.lower() in TABLE_SUFFIXES:
+        elif dtype is None and is_table(path):
             _refuse(path, "is read as a table", raw)
             stored = open_table(path, stack, readings, decimal=decimal, columns=columns, skip=skip)
         else:
-            stored = _raw(path, dtype, byte_order, skip, limit and limit * readings)
+            stored = open_raw(path, dtype, byte_order, skip, limit and limit * readings)
             _refuse(path, "is read as raw binary", text)
         recording = _in_frames(stored, readings, frame_axis, limit)
         if limit is not None and len(recording) > limit:
@@ -141,70 +129,10 @@ def open_measurements(
         yield recording
 
 
-def read_dark(source: Source, detector: Detector, sensor: Sensor, **options: Any) -> Detector:
-    """`detector`, with the mean of a recording made without light as its dark level.
-
-    `sensor` is the (m, n) matrix or the operator, and `options` are those of `open_measurements`.
-    """
-    readings = Readout.of(replace(detector, dark=0.0, saturation=None), sensor).size
-    with open_measurements(source, readings, **options) as recording:
-        if not len(recording):
-            raise ValueError(f"{source} holds no frames")
-        pieces = recording.pieces(max(1, PIECE_VALUES // readings))
-        total = sum(piece.sum(0, np.float64) for piece in pieces)
-        return replace(detector, dark=total / len(recording))
-
-
-def read_array(source: Source, usual_names: tuple[str, ...] = ()) -> np.ndarray:
-    """Any one array, such as a list of rows, from a container or a table."""
-    path, variable = split_source(source)
-    with ExitStack() as stack:
-        if is_container(path):
-            return open_container(path, variable, usual_names, stack).whole()
-        return open_table(path, stack).whole()
-
-
-def raw_type(name: str, dtype: Any, byte_order: str | None) -> np.dtype:
-    """The type of a reading in the raw binary source `name`, which has to be stated in full."""
-    try:
-        kind = np.dtype(dtype)
-    except (TypeError, SyntaxError):
-        kind = np.dtype(object)
-    # To NumPy these two are 64 bits wide, and to C and LabVIEW 32.
-    if kind.kind not in "iuf" or (isinstance(dtype, str) and dtype in ("int", "float", "uint")):
-        raise ValueError(f"dtype must be a real type with its size, such as int16; got {dtype!r}")
-    marked = dtype[0] if isinstance(dtype, str) else kind.byteorder
-    stated = {mark for mark in (marked, _BYTE_ORDERS.get(byte_order or "")) if mark in ("<", ">")}
-    if kind.itemsize > 1 and len(stated) != 1:
-        raise ValueError(
-            f"{name} does not record its byte order; give {setting('byte_order', 'little or big')}"
-            ", once. LabVIEW writes big-endian by default, and most other programs little-endian"
-        )
-    return kind.newbyteorder(stated.pop() if stated else "|")
-
-
 def _refuse(path: Path, reason: str, options: dict[str, Any]) -> None:
     for name, value in options.items():
         if value is not None:
             raise ValueError(f"{path} {reason}, so {setting(name)} does not apply")
-
-
-def _raw(path: Path, dtype: Any, byte_order: str | None, skip: int, wanted: int | None) -> Stored:
-    if dtype is None:
-        raise ValueError(
-            f"{path} is not one of {', '.join(CONTAINER_SUFFIXES + TABLE_SUFFIXES)}. If it is raw "
-            f"binary, give the type of a reading with {setting('dtype', 'TYPE')}, such as int16"
-        )
-    kind = raw_type(str(path), dtype, byte_order)
-    size = max(0, path.stat().st_size - skip)
-    count, spare = divmod(size, kind.itemsize)
-    if spare and not (wanted and wanted <= count):
-        raise ValueError(
-            f"{path} has {size} bytes, which is not a whole number of {kind.name} readings. Check "
-            f"the type, pass over a header with {setting('skip', 'BYTES')}, or stop before a cut "
-            f"end with {setting('limit', 'FRAMES')}"
-        )
-    return mapped(str(path), path, kind, (count,), skip)
 
 
 def _in_frames(
@@ -229,7 +157,7 @@ def _in_frames(
         raise ValueError(
             f"{found}, but a frame has {readings} readings: expected "
             + expected.get(frame_axis or "", " or ".join(expected.values()))
-            + (choose if stored.name.lower().endswith(TABLE_SUFFIXES) else "")
+            + (choose if is_table(Path(stored.name)) else "")
         )
     count, spare = divmod(size, readings)
     if spare and not (limit and limit <= count):

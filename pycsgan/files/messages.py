@@ -1,4 +1,4 @@
-"""Wording that the readers' errors share."""
+"""Errors that the readers share, and their wording."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +16,17 @@ def listing(items: Iterable[str]) -> str:
     names = list(items)
     more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def check_least(least: int, **settings: float | None) -> None:
+    for keyword, value in settings.items():
+        if value is not None and not value >= least:
+            raise ValueError(f"{keyword} must be at least {least}; got {value}")
+
+
+def check_frame_axis(frame_axis: str | None) -> None:
+    if frame_axis not in (None, "first", "last"):
+        raise ValueError(f"frame_axis must be 'first' or 'last'; got {frame_axis!r}")
 
 
 @contextmanager

@@ -203,11 +203,15 @@ def _decimal_mark(name: str, separator: str, columns: list[tuple[str, ...]]) -> 
     bare = any(cell.lstrip("+-").isdigit() for column in columns[1:] or columns for cell in column)
     doubtful = [c for c in marked if "," in c or separator == ";" or (separator == "\t" and bare)]
     if doubtful:
-        raise ValueError(
-            f"{name}: {doubtful[0]!r} may have a decimal mark or a thousands mark; say which mark "
-            f"is the decimal one with {setting('decimal', 'point or comma')}"
-        )
+        raise doubtful_mark(name, doubtful[0])
     return "."
+
+
+def doubtful_mark(place: str, cell: str) -> ValueError:
+    return ValueError(
+        f"{place}: {cell!r} may have a decimal mark or a thousands mark; say which mark is the "
+        f"decimal one with {setting('decimal', 'point or comma')}"
+    )
 
 
 def _reading_columns(

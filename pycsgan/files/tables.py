@@ -16,9 +16,16 @@ import numpy as np
 from pycsgan.files.cells import SWAP_MARKS, Kind, kind, number
 from pycsgan.files.messages import setting
 from pycsgan.files.stored import Stored, mapped
-from pycsgan.files.table_layout import Layout, Row, find_layout, is_axis, rows_of, trimmed
+from pycsgan.files.table_layout import (
+    Layout,
+    Row,
+    doubtful_mark,
+    find_layout,
+    is_axis,
+    rows_of,
+    trimmed,
+)
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".asc", ".lvm")
 MAX_LINE = 1 << 24
 _SAMPLE_LINES, _FEWEST_SAMPLE_LINES, _SAMPLE_CHARACTERS = 300, 12, 1 << 16
 _SUMMARY = re.compile(r"(grand )?total|sum|mean|average", re.IGNORECASE)
@@ -85,14 +92,22 @@ def _sample(lines: Iterator[str]) -> list[str]:
 
 
 def _parse(path: Path, lines: Iterator[str], layout: Layout) -> Iterator["array[float]"]:
+    # After a sample of whole numbers, 1.234 may be thousands, until a cell such as 1.5 settles it.
+    unsettled, doubt = layout.decimal is None and layout.separator in ";\t", None
     for line, row in rows_of(lines, layout.separator):
         if line < layout.first_line:
             continue
         values = _plain(row, layout)
         if values is None and trimmed(row) not in layout.header:  # Joined logs repeat the header.
             values = _careful(f"{path}, line {line}", line == layout.first_line, row, layout)
-        if values is not None:
-            yield values
+        if values is None:
+            continue
+        if unsettled and (marked := [row[k] for k in layout.columns if "." in row[k]]):
+            doubt = doubt or doubtful_mark(f"{path}, line {line}", marked[0])
+            unsettled = all(number(cell, ",") is not None for cell in marked)
+        yield values
+    if unsettled and doubt:
+        raise doubt
 
 
 def _plain(row: Row, layout: Layout) -> "array[float] | None":

@@ -1,7 +1,6 @@
 """Writing arrays a piece at a time and atomically, in the form that a file's name asks for."""
 
 import math
-import os
 import shutil
 import tempfile
 import zipfile
@@ -12,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pycsgan.files.containers import HDF5_SUFFIXES, Source, open_npy, split_source
+from pycsgan.files.containers import open_npy
+from pycsgan.files.names import HDF5_SUFFIXES, RAW_SUFFIXES, Source
 from pycsgan.runtime.atomic import checked_target, replacing
 
 Piece = dict[str, np.ndarray]
@@ -22,19 +22,7 @@ MAX_MAT_BYTES = 1 << 28
 """SciPy builds a .mat file in memory."""
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": " "}
-RAW_SUFFIXES = (".bin", ".raw")
 ARRAY_SUFFIXES = (".npy", ".npz", ".mat", *HDF5_SUFFIXES[:2], *_SEPARATORS, *RAW_SUFFIXES)
-
-
-def check_apart(outputs: Iterable[Source | None], inputs: Iterable[Source | None]) -> None:
-    """Refuse to write over an input, under any of its names, or over another output."""
-    targets = [Path(os.path.realpath(output)) for output in outputs if output is not None]
-    if len(set(targets)) < len(targets):
-        raise ValueError("two outputs have the same name; give each its own")
-    for source in (split_source(name)[0] for name in inputs if name is not None):
-        for target in targets:
-            if target.exists() and source.samefile(target):
-                raise ValueError(f"writing {target} would destroy the input {source}; rename it")
 
 
 def write_arrays(path: Source, frames: tuple[int, ...], pieces: Iterable[Piece]) -> None:
@@ -60,11 +48,12 @@ def write_arrays(path: Source, frames: tuple[int, ...], pieces: Iterable[Piece])
             _write_npy({main: draft}, frames, first, pieces)
         elif suffix in HDF5_SUFFIXES:
             _write_hdf5(draft, frames, first, pieces)
-        elif suffix in (".npz", ".mat"):
+        elif suffix == ".npz":
             with spooled(folder, frames, pieces) as files:
-                _pack_npz(draft, files) if suffix == ".npz" else _pack_mat(
-                    draft, files, len(frames)
-                )
+                _pack_npz(draft, files)
+        elif suffix == ".mat":
+            with spooled(folder, frames, pieces) as files:
+                _pack_mat(draft, files, len(frames))
         else:
             _write_flat(draft, _SEPARATORS.get(suffix), (piece[main] for piece in pieces))
 

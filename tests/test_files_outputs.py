@@ -11,14 +11,12 @@ import scipy.io
 from PIL import Image
 
 import pycsgan
-from pycsgan import Status, operators
+from pycsgan import Status
 from pycsgan.files import (
-    conversions,
     decode_file,
     export_patterns,
     measure_to_file,
-    read_dark,
-    read_hadamard,
+    outputs,
     read_images,
     read_matrix,
     read_measurements,
@@ -36,7 +34,7 @@ PAIRS = DECODER.with_detector(pycsgan.Detector("interleaved", dark=100, gain=800
 @pytest.fixture(autouse=True)
 def small_pieces_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(conversions, "PIECE_VALUES", 4 * 784)
+    monkeypatch.setattr(outputs, "PIECE_VALUES", 4 * 784)
     np.save("y.npy", Y)
 
 
@@ -98,17 +96,14 @@ def test_flagged_frames_are_counted_listed_and_named(tmp_path):
     assert (done.ok, done.first_flagged) == (False, [1, 5])
     assert done.flagged == {"invalid_input": 1, "unusual": 1}
     names = sorted(path.name for path in (tmp_path / "x").iterdir())
-    assert names[::2] + names[1::4] == [
-        *("0000.png", "0002.png", "0004.png", "0001-invalid_input.png", "0005-unusual.png")
-    ]
+    assert names[:2] == ["0000.png", "0001-invalid_input.png"]
+    assert names[2:] == ["0002.png", "0003.png", "0004.png", "0005-unusual.png"]
+    assert not read_images("x")[1].any()
     rows = [line.split(",") for line in (tmp_path / "status.csv").read_text().splitlines()]
     assert [row[:2] for row in rows[::6]] == [["frame", "status"], ["5", "unusual"]]
     decode_file(DECODER, "y.npy", "x.npz")
-    assert np.load("x.npz")["status"][[0, 1, 5]].tolist() == [
-        0,
-        Status.INVALID_INPUT,
-        Status.UNUSUAL,
-    ]
+    statuses = np.load("x.npz")["status"][[0, 1, 5]].tolist()
+    assert statuses == [Status.OK, Status.INVALID_INPUT, Status.UNUSUAL]
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.npz", "x.h5", "x.mat", "x.csv", "x.png", "x/"])
@@ -195,21 +190,3 @@ def test_exported_patterns_give_the_decoder_s_readings():
     np.testing.assert_array_equal(np.load("large.npy"), np.kron(PAIRS.patterns, np.ones((3, 3))))
     with pytest.raises(ValueError, match="mirrors cannot show"):
         export_patterns(DECODER, "signed/")
-
-
-def test_dark_frames_are_averaged():
-    frames = np.random.default_rng(0).integers(60000, 65536, (5, 78)).astype(np.uint16)
-    np.save("dark.npy", frames)
-    detector = read_dark("dark.npy", PAIRS.detector, PAIRS.matrix)
-    np.testing.assert_allclose(detector.dark, frames.mean(0))
-    assert detector.gain == 800
-
-
-def test_a_list_of_hadamard_rows_must_say_where_it_starts():
-    np.savetxt("rows.txt", [1, 4, 2], "%d")
-    with pytest.raises(ValueError, match="--first-row 0 or 1"):
-        read_hadamard("rows.txt", (2, 4))
-    with pytest.raises(ValueError, match="--order F"):
-        read_hadamard("rows.txt", (2, 4), first_row=1)
-    found = read_hadamard("rows.txt", (2, 4), 2, first_row=1, order="F")
-    close(found.toarray(), operators.hadamard((2, 4), ordering=[0, 3], order="F").toarray())
