@@ -7,6 +7,7 @@
 #include "core/file_format.h"
 #include "core/loaded.h"
 #include "core/report.h"
+#include "core/size_limits.h"
 
 using csgan::guarded;
 using csgan::Loaded;
@@ -226,7 +227,7 @@ csgan_result csgan_decode_async(csgan_context* context, const csgan_batch* batch
 
 csgan_result csgan_gradient_step(const csgan_gradient_step_args* args, csgan_error* error) {
   if (!args) return report_null(error, "args");
-  constexpr size_t kMaxSide = size_t(1) << 26;
+  constexpr size_t kMaxSide = csgan::kMaxBufferSize;
   if (args->readings < 1 || args->pixels < 1 || args->readings > kMaxSide ||
       args->pixels > kMaxSide) {
     return report(error, CSGAN_ERROR_ARGUMENT,

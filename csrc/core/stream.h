@@ -39,9 +39,8 @@ class Stream {
   struct Label {
     csgan_frame frame;
     Clock::time_point arrival;
-    uint64_t
-        resets;    // before it arrived. A count survives the dropping of frames; a mark would not
-    bool rounded;  // some of its readings came as floats
+    uint64_t resets;  // before it arrived; unlike a mark, a count survives dropped frames
+    bool rounded;     // some of its readings came as floats
   };
 
   // The frames of one job, while the pipeline has them.

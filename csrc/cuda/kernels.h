@@ -7,7 +7,7 @@
 
 namespace csgan::cuda {
 
-// Threads in a block of the general path.
+// Threads in a block of the layers path.
 constexpr int kLayerThreads = 256;
 // Threads in a block of the one-launch kernel: the most that leaves each of them 128 registers.
 constexpr int kOneLaunchThreads = 512;

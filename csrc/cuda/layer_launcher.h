@@ -1,4 +1,4 @@
-// Launches the general path's kernel for a step.
+// Launches the layers path's kernel for a step.
 #pragma once
 
 #include "cuda/device_program.h"

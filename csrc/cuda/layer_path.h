@@ -1,4 +1,4 @@
-// The general path: a kernel for each step, replayed from graphs.
+// The layers path: a kernel for each step, replayed from graphs.
 //
 // The program is cut into segments of a bounded number of launches and amount of work, each with
 // one graph. A long loop replays the graph of a few of its passes, so the graphs grow with the

@@ -20,9 +20,9 @@ constexpr int kClusterSizes[] = {1, 2, 4, 8, 16};
 
 // How batches up to one of the program's capacities run.
 struct Plan {
-  int cluster_size = 0;  // of the one-launch path; zero means the general path
+  int cluster_size = 0;  // of the one-launch path; zero means the layers path
   bool overlap = false;
-  std::string letters;  // the general path's kernel for each of DeviceProgram::shapes
+  std::string letters;  // the layers path's kernel for each of DeviceProgram::shapes
 
   bool uses_half() const;
 };

@@ -202,7 +202,7 @@ struct Batch {
   int32_t loop_limit;
 };
 
-// The general path's graphs name no array of the caller's and no number of frames. The first
+// The layers path's graphs name no array of the caller's and no number of frames. The first
 // kernel of a call leaves those here for the others to read.
 struct CallState {
   Batch batch;
@@ -211,7 +211,7 @@ struct CallState {
   uint64_t passes;       // as in LoopEnd
 };
 
-// The general path's memory, as seen by launches for up to `capacity` frames.
+// The layers path's memory, as seen by launches for up to `capacity` frames.
 struct Workspace {
   float* frames;
   CallState* call;

@@ -1,4 +1,4 @@
-// The general path's kernels for everything but tiled products. Grids are sized for a full
+// The layers path's kernels for everything but tiled products. Grids are sized for a full
 // workspace, and the blocks that a smaller call does not need return at once.
 #include "cuda/kernels.h"
 #include "cuda/kernels/direct_product.cuh"
