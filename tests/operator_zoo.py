@@ -87,6 +87,11 @@ def listed_hadamard():
     return operator, np.kron(hadamard(32)[rows], np.eye(3))
 
 
+def pruned_hadamard():
+    rows = [2, 0, 66, 64, 6]
+    return operators.hadamard((2, 8, 16), ordering=rows), np.kron(np.eye(2), hadamard(128)[rows])
+
+
 def matlab_hadamard():
     patterns = walsh(32)[:11].reshape(11, 8, 4, order="F")
     return operators.hadamard((8, 4), 11, order="F"), patterns.reshape(11, 32) * 1.0
@@ -126,9 +131,11 @@ _MAKERS = {
     "scattered-mask": scattered_mask,
     "downsample": lambda: downsample((3, 8, 8), 4),
     "downsample-ragged": lambda: downsample((7, 8, 3), 3, channels_last=True),
+    "downsample-colour": lambda: downsample((5, 8, 3), 2, channels_last=True),
     "downsample-signal": signal_downsample,
     "hadamard": lambda: (operators.hadamard((2, 8, 8), 20), np.kron(np.eye(2), walsh(64)[:20])),
     "hadamard-three-stages": lambda: (operators.hadamard((32, 16), 99), walsh(512)[:99] * 1.0),
+    "hadamard-pruned": pruned_hadamard,
     "hadamard-listed": listed_hadamard,
     "hadamard-matlab": matlab_hadamard,
     "blockwise": lambda: blockwise((2, 8, 8), 4, 5),

@@ -142,7 +142,7 @@ def test_a_chaotic_network_gets_the_tolerance_that_it_needs():
         generator, inverse = (nn.Sequential(layer, nn.Tanh()) for layer in layers)
         return npgd.compile(generator, inverse, A, (144,), step=0.05).program
 
-    calm, chaotic = compiled(1), compiled(10)
+    calm, chaotic = compiled(1), compiled(14)
     assert calm.test_tolerance == pytest.approx(1e-3)
     assert chaotic.test_tolerance > 5e-3
     replays_everywhere(chaotic)

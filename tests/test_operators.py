@@ -15,10 +15,12 @@ import torch
 from operator_zoo import NAMES, example, sign_changes
 from scipy.sparse.linalg import LinearOperator
 
-from pycsgan import operators
+from pycsgan import Decoder, operators
+from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.operators.grid import Grid
 from pycsgan.operators.walsh import ORDERINGS
 from pycsgan.operators.wavelet import usual_depth, wavelet_transform
+from pycsgan.runtime.program import Op
 
 every_operator = pytest.mark.parametrize("name", NAMES)
 
@@ -76,6 +78,31 @@ def test_tensors_give_tensors_whose_gradient_is_the_adjoint(name):
     close(x.grad.flatten(1).numpy(), y.numpy() @ matrix, 1e-5)
     copy = pickle.loads(pickle.dumps(A))
     close(copy.least_squares(y, 1).numpy(), A.least_squares(y.double().numpy(), 1), 1e-4)
+
+
+def in_the_engine(linear, x):
+    """`linear @ x` by way of its instructions, and their operations."""
+    builder = ProgramBuilder(np.ones((linear.shape[1], len(linear))), (len(linear),))
+    result = builder.apply(linear, builder.readings)
+    operations = [step.op for step in builder.program.instructions]
+    return Decoder.from_program(builder.finish(result), threads=1)(x), operations
+
+
+@every_operator
+def test_the_instructions_are_the_matrix_and_its_transpose(name):
+    A, matrix = example(name)
+    x, y = (values.reshape(3, -1) for values in draw(A))
+    close(in_the_engine(A, x)[0], x @ matrix.T, 1e-5)
+    close(in_the_engine(A.T, y)[0], y @ matrix, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "gathers"), [("blockwise", 0), ("downsample", 0), ("hadamard-three-stages", 1)]
+)
+def test_only_the_choice_of_readings_takes_a_gather(name, gathers):
+    A = example(name)[0]
+    for linear in (A, A.T, A.factors.right):
+        assert in_the_engine(linear, np.ones(linear.shape[1]))[1].count(Op.GATHER) == gathers
 
 
 def test_integer_images_are_scaled_and_integer_readings_are_not():
@@ -239,7 +266,10 @@ def test_wavelet_transform_is_that_of_pywavelets(shape):
         parts = pywt.dwtn(bands[0], "db4", "periodization", axes)
         bands[:1] = [parts.pop("a" * len(axes)), parts]
     expected = pywt.coeffs_to_array(bands, axes=axes)[0]
-    close(wavelet_transform(grid, levels) @ image.ravel(), expected.ravel())
+    transform = wavelet_transform(grid, levels)
+    close(transform @ image.ravel(), expected.ravel())
+    close(in_the_engine(transform, image.ravel())[0], expected.ravel(), 1e-5)
+    close(in_the_engine(transform.T, expected.ravel())[0], image.ravel(), 1e-5)
 
 
 @pytest.mark.parametrize("shape", [(13, 10), (2, 3), (21,)])

@@ -8,8 +8,9 @@ from layer_zoo import READINGS, Function
 
 from pycsgan.lowering.backward import differentiable, pull_back
 from pycsgan.lowering.bounds import magnitude_bound
-from pycsgan.lowering.emit import interpreter_of
+from pycsgan.lowering.emit import program_of
 from pycsgan.lowering.graph import leaf
+from pycsgan.lowering.interpreter import interpret
 from pycsgan.lowering.network import lower
 from pycsgan.lowering.simplify import simplify
 
@@ -86,5 +87,7 @@ def test_values_and_gradients_match_torch(seed):
     nodes = simplify([image, pull_back(image, cotangent, network.input)])
     frames = torch.cat([x.detach().flatten(1), y, weights], 1)
     for node, expected in zip(nodes, (output.detach(), gradient.flatten(1)), strict=True):
-        actual = interpreter_of(node, [network.input, network.readings, cotangent])(frames).images
+        actual = interpret(
+            program_of(node, [network.input, network.readings, cotangent]), frames
+        ).images
         torch.testing.assert_close(actual, expected, rtol=1e-9, atol=1e-9)

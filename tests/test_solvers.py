@@ -82,6 +82,20 @@ def test_npgd_follows_the_algorithm(seed):
     p.check(decoder, p.project([p.start(start)], [0.3] * iterations))
 
 
+@pytest.mark.parametrize("iterations", [1, 2, 5])
+def test_an_opening_dense_layer_takes_over_the_data_step(iterations):
+    p = Problem(0)
+    pixels = p.A.shape[1]
+    inverse = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(pixels, 9), nn.ELU()))
+    inverse.append(seeded(lambda: nn.Linear(9, LATENT)))
+    p.modules[1] = copy.deepcopy(inverse).double().requires_grad_(False)
+    decoder = npgd.compile(p.generator, inverse, p.A, p.shape, iterations=iterations, step=0.3)
+    p.check(decoder, p.project([p.start("zero")], [0.3] * iterations))
+    program = decoder.program
+    passes = sum(step.weight == program.matrix for step in unroll(program.instructions, 9))
+    assert passes == min(iterations, 2)  # For the last two residuals.
+
+
 @pytest.mark.parametrize(
     ("optimizer", "start", "penalty"),
     list(itertools.product(("adam", "sgd"), ("zero", "adjoint"), (0, 0.5))),

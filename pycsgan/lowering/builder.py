@@ -13,6 +13,9 @@ from pycsgan.operators.maps import LinearMap, as_map, entries
 from pycsgan.operators.storage import Sensor, describe
 from pycsgan.runtime.program import NONE, Activation, Epilogue, Instruction, Op, Program
 
+# An array this large is known again by where it lies, to save converting and hashing it each time.
+_LEAST_REMEMBERED = 2**16
+
 
 class ProgramBuilder:
     """A program under construction, for images of `shape` and an (m, n) `matrix` or operator.
@@ -27,6 +30,7 @@ class ProgramBuilder:
         self.matrix = matrix
         self._dtype = dtype
         self._constants: dict[tuple[str, bytes], int] = {}
+        self._remembered: dict[tuple[Any, ...], tuple[int, np.ndarray]] = {}
         self._blocks = [self.program.instructions]
         self.readings = self.program.readings = self.buffer(len(matrix))
         if isinstance(matrix, np.ndarray):
@@ -40,22 +44,24 @@ class ProgramBuilder:
         self.program.buffers.append(int(size))
         return len(self.program.buffers) - 1
 
+    def zeros(self, size: int) -> int:
+        """A variable that is set to zero here."""
+        return self.write(Op.MAP, self.buffer(size))
+
     def constant(self, values: Any) -> int:
-        """Stores `values` flat, once however often they come. None gives `NONE`."""
+        """Stores `values` flat, once however often they come. None gives `NONE`.
+
+        The caller must not change the array while the program is being written.
+        """
         if values is None:
             return NONE
         array = np.asarray(values)
-        dtype = np.int32 if array.dtype.kind in "iu" else self._dtype
-        with np.errstate(over="ignore"):
-            flat: np.ndarray = array.astype(dtype, order="C").reshape(-1)
-        key = (flat.dtype.kind, hashlib.sha256(flat.data).digest())
-        if key not in self._constants:
-            if not np.isfinite(flat).all():
-                culprit = array.flat[np.isfinite(flat).argmin()]
-                raise ValueError(f"weights must be finite in float32; got {culprit}")
-            self._constants[key] = len(self.program.constants)
-            self.program.constants.append(flat)
-        return self._constants[key]
+        if array.size < _LEAST_REMEMBERED:
+            return self._store(array)
+        place = array.ctypes.data, array.shape, array.strides, array.dtype
+        if place not in self._remembered:
+            self._remembered[place] = self._store(array), array  # Held, so that its place is too.
+        return self._remembered[place][0]
 
     def write(self, op: Op, dst: int = NONE, src: int = NONE, **fields: Any) -> int:
         """Appends an instruction, and returns `dst`.
@@ -72,10 +78,7 @@ class ProgramBuilder:
 
     def place(self, size: int, instruction: Instruction) -> int:
         """As `compute`, for an instruction that lacks only its `dst`."""
-        epilogue = instruction.epilogue
-        inputs = {instruction.src, *instruction.aux}
-        inputs |= {epilogue.addend, epilogue.gate, epilogue.residual}
-        invariant = inputs <= self._invariant
+        invariant = self._invariant.issuperset(instruction.inputs)
         if (size, instruction) in self._computed:
             return self._computed[size, instruction]
         dst = self.buffer(size)
@@ -102,24 +105,39 @@ class ProgramBuilder:
         """A buffer that holds `linear @ src`, with any `scale` and `addend`: `dst`, if given."""
         if dst == NONE:
             return int(linear.lower(self.compute, src, **epilogue))
-        if entries(linear) is None:
-            return self.write(Op.MAP, dst, self.apply(linear, src, **epilogue))
-
-        def write(op: Op, size: int, src: int, **fields: Any) -> int:
-            return self.write(op, dst, src, **fields)
-
-        return int(linear.lower(write, src, **epilogue))
+        result, block = self.apply(linear, src, **epilogue), self._blocks[-1]
+        last = block[-1] if block else None
+        if last and last.dst == result and result not in self._invariant and dst not in last.inputs:
+            block[-1] = dataclasses.replace(last, dst=dst)
+            self.program.buffers.pop()
+            return dst
+        return self.write(Op.MAP, dst, result)
 
     def data_step(
-        self, dst: int, x: int, forward: LinearMap, back: LinearMap, y: int, scale: float = 1.0
+        self,
+        dst: int,
+        x: int,
+        forward: LinearMap,
+        back: LinearMap,
+        y: int,
+        scale: float = 1.0,
+        *,
+        misfit: int = NONE,
     ) -> int:
-        """Writes `x + scale * back @ (y - forward @ x)` to `dst`."""
-        weight, table = entries(forward), entries(back.T)
-        if weight is not None and table is not None:
-            return self.write(
-                Op.DATA_STEP, dst, x, aux=[y], weight=weight, table=table, scale=scale
-            )
-        misfit = self.apply(forward, x, scale=-1, addend=y)
+        """Writes `x + scale * back @ (y - forward @ x)` to `dst`.
+
+        `misfit` is the buffer of `y - forward @ x`, if there is one already.
+        """
+        if forward.selects and back is forward.T:
+            kept = 1 - scale * (back @ (forward @ np.ones(len(back))))
+            pull = self.apply(back, y, scale=scale)
+            return self.write(Op.MAP, dst, x, weight=kept, addend=pull)
+        if misfit == NONE:
+            weight, table = entries(forward), entries(back.T)
+            if weight is not None and table is not None:
+                fused = {"aux": [y], "weight": weight, "table": table, "scale": scale}
+                return self.write(Op.DATA_STEP, dst, x, **fused)
+            misfit = self.apply(forward, x, scale=-1, addend=y)
         return self.apply(back, misfit, dst, scale=scale, addend=x)
 
     def misfit(self, image: int) -> int:
@@ -186,6 +204,19 @@ class ProgramBuilder:
         readings, expected, program.test_tolerance = choose_test_frame(program, self.matrix)
         program.test_readings, program.test_image = self.constant(readings), self.constant(expected)
         return program
+
+    def _store(self, array: np.ndarray) -> int:
+        dtype = np.int32 if array.dtype.kind in "iu" else self._dtype
+        with np.errstate(over="ignore"):
+            flat: np.ndarray = array.astype(dtype, order="C").reshape(-1)
+        key = (flat.dtype.kind, hashlib.sha256(flat.data).digest())
+        if key not in self._constants:
+            if not np.isfinite(flat).all():
+                culprit = array.flat[np.isfinite(flat).argmin()]
+                raise ValueError(f"weights must be finite in float32; got {culprit}")
+            self._constants[key] = len(self.program.constants)
+            self.program.constants.append(flat)
+        return self._constants[key]
 
     def _instruction(self, op: Op, dst: int, src: int, fields: dict[str, Any]) -> Instruction:
         for name in sorted(fields.keys() & {"weight", "table", "bias"}):  # A set's order varies.

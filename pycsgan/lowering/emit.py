@@ -15,9 +15,8 @@ from pycsgan.lowering.graph import (
     substitute,
     topological,
 )
-from pycsgan.lowering.interpreter import Interpreter
 from pycsgan.lowering.simplify import simplify
-from pycsgan.runtime.program import NONE, Op
+from pycsgan.runtime.program import NONE, Op, Program
 
 
 def emit(builder: ProgramBuilder, *outputs: Node) -> list[Node]:
@@ -30,7 +29,7 @@ def emit(builder: ProgramBuilder, *outputs: Node) -> list[Node]:
     return [leaf(node.size, buffers[node], varies=node.varies) for node in simple]
 
 
-def interpreter_of(output: Node, inputs: Sequence[Node]) -> Interpreter:
+def program_of(output: Node, inputs: Sequence[Node]) -> Program:
     """Computes `output` as its image, with float64 weights, from the leaves `inputs` joined."""
     ends = np.cumsum([node.size for node in inputs])
     builder = ProgramBuilder(np.zeros((ends[-1], 1)), (output.size,), np.float64)
@@ -40,7 +39,7 @@ def interpreter_of(output: Node, inputs: Sequence[Node]) -> Interpreter:
     (output,) = substitute([output], slices)
     builder.program.image = _write(builder, [output])[output]
     builder.program.residual = builder.compute(Op.MAP, 1)
-    return Interpreter(builder.program)
+    return builder.program
 
 
 def _write(builder: ProgramBuilder, outputs: list[Node]) -> dict[Node | None, int]:

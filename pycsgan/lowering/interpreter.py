@@ -188,8 +188,7 @@ def _finished_buffers(program: Program) -> list[list[int]]:
         if step.op == Op.REPEAT:
             loops[index + 1 : index + 1 + step.length] = [index] * step.length
             continue
-        links = step.epilogue.addend, step.epilogue.gate, step.epilogue.residual
-        for buffer in (step.dst, step.src, *step.aux, *links):
+        for buffer in (step.dst, *step.inputs):
             first.setdefault(buffer, index)
             last[buffer] = index
     finished: list[list[int]] = [[] for _ in program.instructions]

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.lowering.calls import BATCH
-from pycsgan.lowering.emit import interpreter_of
+from pycsgan.lowering.emit import program_of
 from pycsgan.lowering.graph import Node, leaf, substitute
 from pycsgan.lowering.interpreter import Interpreter
 from pycsgan.lowering.simplify import simplify
 from pycsgan.lowering.tracing import Float64Mode, Tracer, UnsupportedLayerError, float64_copy
 from pycsgan.lowering.views import View
+from pycsgan.runtime.program import Program
 
 _CHECK_TOLERANCE = 1e-6
 # Where every output saturates at zero, equal formulas still differ by float64 rounding.
@@ -38,11 +39,24 @@ class Network:
 
     def evaluate(self, inputs: np.ndarray, readings: np.ndarray) -> np.ndarray:
         """The output for (B, size) arrays, in float64."""
-        return self._interpreter(np.concatenate([inputs, readings], axis=1)).images.numpy()
+        return _images(Interpreter(self._program), inputs, readings)
+
+    def in_the_dark(self, inputs: np.ndarray) -> np.ndarray:
+        """The output when every reading is zero. It is found in float32, several times faster."""
+        return _images(self._single, inputs, np.zeros((len(inputs), self.readings.size)))
 
     @functools.cached_property
-    def _interpreter(self) -> Interpreter:
-        return interpreter_of(self.output, [self.input, self.readings])
+    def _program(self) -> Program:
+        return program_of(self.output, [self.input, self.readings])
+
+    @functools.cached_property
+    def _single(self) -> Interpreter:
+        return Interpreter(self._program, torch.float32)
+
+
+def _images(interpreter: Interpreter, inputs: np.ndarray, readings: np.ndarray) -> np.ndarray:
+    with torch.autocast("cpu", enabled=False):
+        return interpreter(np.concatenate([inputs, readings], axis=1)).images.double().numpy()
 
 
 def call_module(module: nn.Module, input: Any, y: Tensor) -> Any:

@@ -42,6 +42,7 @@ class Operator(LinearMap):
     ) -> None:
         super().__init__(*forward.shape)
         self.image_shape, self.forward, self._factor = image_shape, forward, factor
+        self.selects = forward.selects
         self.description = description
         """Its kind, and the numbers and arrays that `storage` needs to make it again."""
 

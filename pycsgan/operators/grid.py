@@ -62,11 +62,14 @@ class Grid:
             raise ValueError(f"{name} must be one length, or (height, width); got {value}")
         return whole(name, value[0]), whole(name, value[1])
 
+    def down(self, rows: Band) -> LinearMap:
+        """The map that applies a band down the image."""
+        return Banded((self.leading, self.height, self.width * self.trailing), rows)
+
     def separable(self, rows: Band, columns: Band) -> LinearMap:
         """The map that applies one band down the image, and another across it."""
-        down = Banded((self.leading, self.height, self.width * self.trailing), rows)
         across = Banded((self.leading * len(rows[0]), self.width, self.trailing), columns)
-        return chain(down, across)
+        return chain(self.down(rows), across)
 
 
 def whole(name: str, value: Any, least: int = 1, most: int = MAX_PIXELS) -> int:

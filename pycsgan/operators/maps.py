@@ -5,6 +5,7 @@ as instructions. `@` and `.T` mean what they do for a matrix.
 """
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -20,11 +21,15 @@ Band = tuple[np.ndarray, np.ndarray]
 Step = Callable[..., Any]
 """`step(op, size, src, **fields)` makes one instruction, and gives what stands for its result."""
 
+_LANES = 8
+
 
 class LinearMap(ABC):
     """An (m, n) matrix that need not be stored."""
 
     __array_ufunc__ = None  # So that NumPy leaves `array @ map` to `__rmatmul__`.
+    selects = False
+    """Whether it only picks and scales elements, so that its Gram matrix is diagonal."""
 
     def __init__(self, rows: int, columns: int) -> None:
         self.shape = (int(rows), int(columns))
@@ -90,6 +95,8 @@ class LinearMap(ABC):
 class Gather(LinearMap):
     """Reads `table`'s positions among `size`, each at most once. -1 reads zero."""
 
+    selects = True
+
     def __init__(self, table: np.ndarray, size: int) -> None:
         super().__init__(table.size, size)
         self.table = table.ravel().astype(np.int64)
@@ -106,7 +113,7 @@ class Gather(LinearMap):
     def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
         return step(Op.GATHER, len(self), src, table=self.table, **epilogue)
 
-    def _transposed(self) -> LinearMap:
+    def _transposed(self) -> "Gather":
         readers = np.full(self.shape[1] + 1, -1)
         readers[self.table] = np.arange(len(self))
         return Gather(readers[:-1], len(self))
@@ -114,6 +121,8 @@ class Gather(LinearMap):
 
 class Diagonal(LinearMap):
     """Multiplies each element by its own gain."""
+
+    selects = True
 
     def __init__(self, gains: np.ndarray) -> None:
         super().__init__(gains.size, gains.size)
@@ -143,17 +152,49 @@ class Matrix(LinearMap):
 
     def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
         if self.copies > 1:
-            outputs, inputs = self.weight.shape
-            geometry = Geometry((1, self.copies, inputs), (1, self.copies, outputs))
-            filters = self.weight[:, None, None]
-            return step(Op.CONV, len(self), src, weight=filters, geometry=geometry, **epilogue)
+            runs = Blocks(self.weight, (1, 1, self.copies, self.weight.shape[1]))
+            return runs.lower(step, src, **epilogue)
         # Following the order in memory lets a matrix and its transpose share one constant.
         if self.weight.flags.c_contiguous:
             return step(Op.DENSE, len(self), src, weight=self.weight, **epilogue)
         return step(Op.DENSE_TRANSPOSED, len(self), src, weight=self.weight.T, **epilogue)
 
-    def _transposed(self) -> LinearMap:
+    def _transposed(self) -> "Matrix":
         return Matrix(self.weight.T, self.copies)
+
+
+class Blocks(LinearMap):
+    """`weight` applied to each block of `grid`: (rows of blocks, height, blocks in a row, width).
+
+    With `adjoint` it is the transpose of that. Either way it is one strided convolution, whose
+    channels are a row of a block.
+    """
+
+    def __init__(self, weight: np.ndarray, grid: tuple[int, ...], adjoint: bool = False) -> None:
+        shape = grid[0] * grid[2] * len(weight), math.prod(grid)
+        super().__init__(*(shape[::-1] if adjoint else shape))
+        self.weight, self.grid, self.adjoint = weight, grid, adjoint
+
+    def apply(self, rows: Any) -> Any:
+        weight, (_, height, across, width) = self._like(rows, "weight"), self.grid
+        if self.adjoint:
+            blocks = rows.reshape(-1, len(weight)) @ weight
+            result = blocks.reshape(-1, across, height, width).swapaxes(1, 2)
+        else:
+            blocks = rows.reshape(-1, height, across, width).swapaxes(1, 2)
+            result = blocks.reshape(-1, height * width) @ weight.T
+        return result.reshape(len(rows), len(self))
+
+    def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
+        down, height, across, width = self.grid
+        shapes = (down * height, across, width), (down, across, len(self.weight))
+        op, (source, result) = (Op.CONV_TRANSPOSED, shapes[::-1]) if self.adjoint else (Op.CONV, shapes)
+        geometry = Geometry(source, result, (height, 1), (height, 1))
+        filters = self.weight.reshape(-1, height, 1, width)
+        return step(op, len(self), src, weight=filters, geometry=geometry, **epilogue)
+
+    def _transposed(self) -> LinearMap:
+        return Blocks(self.weight, self.grid, not self.adjoint)
 
 
 class Banded(LinearMap):
@@ -172,8 +213,13 @@ class Banded(LinearMap):
         return total.reshape(len(rows), len(self))
 
     def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
-        before, _, after = self.grid
+        before, inputs, after = self.grid
         length, taps = self.positions.shape
+        if after == 1 and before >= _LANES and length * taps > 2 * (length + inputs):
+            # The engine's vectors run along the last axis, which is worth two transpositions.
+            turned = Banded((1, inputs, before), (self.positions, self.weights))
+            stages = _transposition(before, inputs), turned, _transposition(length, before)
+            return chain(*stages).lower(step, src, **epilogue)
         return step(
             Op.RESAMPLE,
             len(self),
@@ -195,7 +241,7 @@ class Chain(LinearMap):
 
     def __init__(self, stages: list[LinearMap]) -> None:
         super().__init__(len(stages[-1]), stages[0].shape[1])
-        self.stages = stages
+        self.stages, self.selects = stages, all(stage.selects for stage in stages)
 
     def apply(self, rows: Any) -> Any:
         for stage in self.stages:
@@ -297,7 +343,31 @@ def _merged(first: LinearMap, second: LinearMap) -> LinearMap | None:
         return Diagonal(first.gains * second.gains)
     if (weight := entries(first)) is not None and isinstance(second, Diagonal):
         return Matrix(weight * second.gains[:, None])
+    if isinstance(first, Gather) and isinstance(second, Matrix):
+        return _as_blocks(first, second)
+    if isinstance(first, Matrix) and isinstance(second, Gather):
+        blocks = _as_blocks(second._transposed(), first._transposed())
+        return None if blocks is None else blocks.T
     return None
+
+
+def _as_blocks(cut: Gather, matrix: Matrix) -> Blocks | None:
+    """`matrix` after `cut`, if all that `cut` does is to list the image block by block."""
+    size, table = matrix.weight.shape[1], cut.table
+    jumps = np.flatnonzero(table[:size] != np.arange(size))
+    if matrix.copies == 1 or not jumps.size or not jumps[0] or len(cut) != cut.shape[1]:
+        return None
+    width = int(jumps[0])
+    height, across = size // width, int(table[width]) // width
+    if size % width or across < 1 or matrix.copies % across:
+        return None
+    grid = matrix.copies // across, height, across, width
+    listed = np.arange(len(cut)).reshape(grid).swapaxes(1, 2).ravel()
+    return Blocks(matrix.weight, grid) if np.array_equal(table, listed) else None
+
+
+def _transposition(rows: int, columns: int) -> Gather:
+    return Gather(np.arange(rows * columns).reshape(rows, columns).T, rows * columns)
 
 
 def _is_identity(stage: LinearMap) -> bool:

@@ -121,6 +121,8 @@ def _block_factors(shape: tuple[int, ...], description: dict[str, Any]) -> Facto
 
 
 def _stacked(maps: list[LinearMap]) -> LinearMap:
+    if len(maps) == 1:
+        return maps[0]
     ends = np.cumsum([len(part) for part in maps])
     places = np.split(np.arange(ends[-1]), ends[:-1])
     pairs = zip(maps, places, strict=True)

@@ -1,5 +1,6 @@
 """Operators that read pixels, or means of them: masks and down-sampling."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 
 from pycsgan.operators.base import Operator
 from pycsgan.operators.grid import Grid, checked_shape, whole
-from pycsgan.operators.maps import Band, Gather
+from pycsgan.operators.maps import Band, Gather, Matrix, chain
 from pycsgan.runtime.arrays import as_real_array
 
 _MOST_SQUARES = 2**20
 _MOST_FACTOR = 2**16
+_BOXES_TOGETHER = 16
+_WIDEST_MULTIPLIED_BOX = 32
 
 
 def mask(keep: Any, shape: Sequence[int] | None = None) -> Operator:
@@ -79,7 +82,15 @@ def downsample(shape: Sequence[int], factor: int | Sequence[int]) -> Operator:
     norms = np.outer(rows[1][:, 0], columns[1][:, 0])[:, :, None]
     norms = np.tile(norms, (grid.leading, 1, 1, grid.trailing)).ravel()
     description = {"kind": "downsample", "factor": [tall, wide]}
-    return Operator.with_orthogonal_rows(shape, grid.separable(rows, columns), norms, description)
+    if grid.width % wide or wide * grid.trailing > _WIDEST_MULTIPLIED_BOX:
+        unit = grid.separable(rows, columns)
+    else:
+        # Taps along a row fill no vectors, so several boxes at a time go through a small matrix.
+        boxes = grid.leading * len(rows[0]) * len(columns[0])
+        together = math.gcd(boxes, _BOXES_TOGETHER)
+        sums = np.kron(np.kron(np.eye(together), columns[1][:1]), np.eye(grid.trailing))
+        unit = chain(grid.down(rows), Matrix(sums, boxes // together))
+    return Operator.with_orthogonal_rows(shape, unit, norms, description)
 
 
 def _room(grid: Grid, side: int | Sequence[int]) -> tuple[tuple[int, int], tuple[int, int]]:

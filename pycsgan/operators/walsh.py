@@ -8,12 +8,12 @@ import numpy as np
 
 from pycsgan.operators.base import Operator
 from pycsgan.operators.grid import Grid, checked_shape, whole
-from pycsgan.operators.maps import Gather, LinearMap, Matrix, chain
+from pycsgan.operators.maps import Blocks, Gather, LinearMap, Step, chain
 from pycsgan.runtime.arrays import as_real_array
 
 ORDERINGS = ("natural", "sequency", "cake-cutting", "zig-zag")
 # A stage of 16 fills one vector of the widest processors, and makes four passes do for 256x256.
-_RADIX = 16
+_DIGIT_BITS = 4
 
 
 def hadamard(
@@ -51,30 +51,61 @@ def hadamard(
         rows = rows % fast * slow + rows // fast
 
     planes = grid.positions().reshape(grid.leading, pixels, grid.trailing).swapaxes(1, 2)
-    spectra = np.arange(grid.size).reshape(planes.shape)
-    unit = chain(
-        Gather(planes, grid.size),
-        *_transform(grid.channels, pixels),
-        Gather(spectra[:, :, rows].swapaxes(1, 2), grid.size),
-    )
+    factors, places = _pruned_transform(pixels, rows)
+    transform = _Kronecker(factors, grid.channels)
+    spectra = np.arange(len(transform)).reshape(grid.leading, grid.trailing, -1)
+    chosen = Gather(spectra[:, :, places].swapaxes(1, 2), spectra.size)
+    unit = chain(Gather(planes, grid.size), transform, chosen)
     description = {"kind": "hadamard", "rows": rows}
     return Operator.with_orthogonal_rows(shape, unit, math.sqrt(pixels), description)
 
 
-def _transform(planes: int, length: int) -> list[LinearMap]:
-    """Orthonormal stages. Each transforms the last digit of the index, then moves it first."""
-    stages: list[LinearMap] = []
-    left = length
-    while left > 1:
-        radix = min(left, _RADIX)
+class _Kronecker(LinearMap):
+    """The Kronecker product of `factors`, applied to each of `planes` consecutive runs.
+
+    Each stage transforms the first digit of the index and leaves it last, so none needs a gather.
+    """
+
+    def __init__(self, factors: list[np.ndarray], planes: int) -> None:
+        self._factors, self._planes = factors, planes
+        size = math.prod(factor.shape[1] for factor in factors)
+        stages: list[LinearMap] = []
+        for factor in factors:
+            outputs, radix = factor.shape
+            stages.append(Blocks(factor, (planes, radix, size // radix, 1)))
+            size = size // radix * outputs
+        self._stages = chain(*stages)
+        super().__init__(*self._stages.shape)
+
+    def apply(self, rows: Any) -> Any:
+        return self._stages.apply(rows)
+
+    def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
+        return self._stages.lower(step, src, **epilogue)
+
+    def _transposed(self) -> LinearMap:
+        return _Kronecker([factor.T for factor in self._factors], self._planes)
+
+
+def _pruned_transform(length: int, rows: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """Orthonormal factors that make only the digits of `rows`, and each row's place in the result.
+
+    Coarse patterns share few values of some digits, so most of the transform is never needed.
+    """
+    factors: list[np.ndarray] = []
+    places = np.zeros_like(rows)
+    bits = length.bit_length() - 1
+    stages = max(1, -(-bits // _DIGIT_BITS))
+    for width in np.diff(np.arange(stages + 1) * bits // stages).tolist():
+        radix = 2**width
+        length //= radix
         butterfly: np.ndarray = np.ones((1, 1))
         while len(butterfly) < radix:
             butterfly = np.kron(butterfly, [[1, 1], [1, -1]])
-        turned = np.arange(planes * length).reshape(planes, -1, radix).swapaxes(1, 2)
-        stages += [Matrix(butterfly * radix**-0.5, turned.size // radix)]
-        stages += [Gather(turned, turned.size)]
-        left //= radix
-    return stages
+        digits, numbers = np.unique(rows // length % radix, return_inverse=True)
+        factors.append(butterfly[digits] * radix**-0.5)
+        places = places * len(digits) + numbers
+    return factors, places
 
 
 def _by_sequency(length: int) -> np.ndarray:

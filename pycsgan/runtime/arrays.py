@@ -20,7 +20,7 @@ def as_real_array(value: Any, name: str) -> np.ndarray:
         # NumPy has no bfloat16, and float32 holds every narrower float exactly.
         narrow = value.is_floating_point() and value.element_size() < 4
         array = (value.float() if narrow else value).numpy(force=True)
-    elif isinstance(value, np.ma.MaskedArray):
+    elif "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):  # A slow import.
         array = np.where(value.mask, np.nan, value.data) if np.ma.is_masked(value) else value.data
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         array = np.from_dlpack(value)

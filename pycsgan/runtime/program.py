@@ -195,6 +195,11 @@ class Instruction:
     length: int = 0
     parameters: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The buffers that it names other than as `dst`, among which may be `NONE`."""
+        return self.src, *self.aux, self.epilogue.addend, self.epilogue.gate, self.epilogue.residual
+
 
 @dataclass
 class Program:

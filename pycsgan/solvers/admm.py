@@ -62,10 +62,10 @@ def build_admm(
         return builder.compute(Op.MAP, pixels, second, scale=-1, addend=first)
 
     # A warm frame keeps u, and starts from the previous z plus A⁺ of the change in the readings.
-    z = builder.write(Op.MAP, builder.buffer(pixels))
+    z = builder.zeros(pixels)
     builder.recall(z, lambda result, _: difference(result, start))
     builder.write(Op.MAP, z, z, addend=start)
-    u = builder.recall(builder.write(Op.MAP, builder.buffer(pixels)))
+    u = builder.recall(builder.zeros(pixels))
     zero, stops = builder.compute(Op.MAP, 1), tolerance != 0
     # By how much the last pass's squared movement exceeded what the tolerance allows.
     excess = builder.write(Op.MAP, builder.buffer(1), bias=[1.0])

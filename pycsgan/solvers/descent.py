@@ -41,7 +41,7 @@ class Descent:
     ) -> None:
         """Updates `z` in place, from fresh moments, recording `snapshot` before each step."""
         sizes = (z.size, z.size, 1) if self.optimizer == "adam" else ()
-        state = [builder.write(Op.MAP, builder.buffer(size)) for size in sizes]
+        state = [builder.zeros(size) for size in sizes]
         with builder.repeat(self.steps):
             slope, *images = emit(builder, gradient, *([snapshot] if snapshot else []))
             for image in images:

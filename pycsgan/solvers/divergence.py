@@ -34,7 +34,7 @@ _GAIN_PROBES = 8
 
 def blank_image(network: Network, input: np.ndarray) -> np.ndarray:
     """What `network` makes of `input` when every reading is zero."""
-    return network.evaluate(input.reshape(1, -1), np.zeros((1, network.readings.size))).ravel()
+    return network.in_the_dark(input.reshape(1, -1)).ravel()
 
 
 def drifting_blanks(projector: Network, iterations: int) -> list[np.ndarray]:
@@ -51,8 +51,7 @@ def is_unstable(step: float, matrix: Sensor, network: Network) -> bool:
     Along d it leaves (1 - step |A d|^2 / |d|^2) d, and an exact projection would keep that.
     """
     inputs = np.random.default_rng(0).standard_normal((_GAIN_PROBES, network.input.size))
-    images = network.evaluate(inputs, np.zeros((_GAIN_PROBES, network.readings.size)))
-    differences = np.diff(images, axis=0)
+    differences = np.diff(network.in_the_dark(inputs), axis=0)
     return bool(step * np.square(differences @ matrix.T).sum() > 2 * np.square(differences).sum())
 
 

@@ -57,7 +57,7 @@ def iterate(
 
     if start == "zero":
         x, misfit = builder.warm_start(np.zeros(pixels))
-        builder.apply(A.T, misfit, w.buffer, scale=step, addend=recorded(x))
+        builder.data_step(w.buffer, recorded(x), A, A.T, y, step, misfit=misfit)
     else:
         x = builder.recall(builder.apply(A.T, y, builder.buffer(pixels)), lambda result, _: result)
         builder.data_step(w.buffer, recorded(x), A, A.T, y, step)
@@ -71,5 +71,5 @@ def iterate(
         # The last data step is taken in two halves, which keeps its misfit at no extra cost.
         x = recorded(projections[-2](w).buffer)
         misfit = builder.misfit(x)
-        builder.apply(A.T, misfit, w.buffer, scale=step, addend=x)
+        builder.data_step(w.buffer, x, A, A.T, y, step, misfit=misfit)
     return projections[-1](w).buffer, misfit

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from pycsgan.lowering.builder import ProgramBuilder
@@ -10,6 +11,7 @@ from pycsgan.lowering.network import call_module, check_module
 from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Program
 from pycsgan.solvers.divergence import drifting_blanks, finish_checked, is_unstable
+from pycsgan.solvers.folded import iterate_folded, opening_dense_layer
 from pycsgan.solvers.iteration import iterate, lower_to_images, network_projection
 from pycsgan.solvers.unusual import Usual, flag_unusual_readings
 
@@ -41,7 +43,11 @@ def build_npgd(
     builder = ProgramBuilder(matrix, shape)
     network = lower_to_images(builder, projector, shape, "projector")
     flag_unusual_readings(builder, network, usual)
-    projections = [network_projection(builder, network)] * iterations
-    image, earlier = iterate(builder, projections, step, start)
+    layer = opening_dense_layer(network)
+    if layer and start == "zero" and isinstance(matrix, np.ndarray):
+        image, earlier = iterate_folded(builder, network, layer, iterations, step)
+    else:
+        projections = [network_projection(builder, network)] * iterations
+        image, earlier = iterate(builder, projections, step, start)
     blanks, unstable = drifting_blanks(network, iterations), is_unstable(step, matrix, network)
     return finish_checked(builder, image, earlier, blanks, metadata, unstable=unstable)

@@ -126,7 +126,7 @@ def build_latent_descent(
     places = np.arange(starts.size)
     head = {"table": np.where(places < size, places, -1), "bias": starts.ravel() * (places >= size)}
     queue = builder.write(Op.GATHER, builder.buffer(starts.size), best_z, **head)
-    best = builder.write(Op.MAP, builder.buffer(image.size))
+    best = builder.zeros(image.size)
     least = builder.write(Op.MAP, builder.buffer(1), bias=[_NO_LOSS_YET])
     with builder.repeat(len(starts)):
         builder.write(Op.GATHER, z.buffer, queue, table=np.arange(size))

@@ -16,12 +16,6 @@ Usual = tuple[np.ndarray, np.ndarray, float]
 
 # Three times the largest norm: room for noise ten times as strong as a typical image's readings.
 _ROOM = 9
-_USUAL_SHARE = 0.998
-
-
-def usual_limit(scores: np.ndarray) -> float:
-    """A score that new frames rarely pass. Few frames show little of the tail, so it widens."""
-    return float(np.quantile(scores, _USUAL_SHARE) * (1 + 4 / len(scores) ** 0.5))
 
 
 def flag_unusual_readings(
