@@ -1,29 +1,34 @@
 """Turns the rows into pytest-benchmark tests, and their timings into the report."""
 
+import dataclasses
 import functools
-import platform
-from dataclasses import dataclass
-from importlib import metadata
+from collections.abc import Iterator
 from pathlib import Path
 
-import cpuinfo
+import machine
 import pytest
 import report
 import rows_admm
+import rows_commands
+import rows_deepinv
 import rows_interfaces
 import rows_npgd
 import rows_pgd
+import rows_preparing
+import rows_scaling
+import rows_step
 import torch
-from race import Race, Row, Setup, warm_up
+import unseen
+from race import Race, Ready, Row, Setup, warm_up
+from results import DECODING, Record, Results
 
 from pycsgan.runtime.atomic import write_atomically
-from pycsgan.runtime.engine import DEVICES, PRECISIONS, instruction_sets
+from pycsgan.runtime.engine import DEVICES, PRECISIONS
 
-_RESULTS = pytest.StashKey[report.Results]()
-_PACKAGES = ("pycsgan", "numpy", "torch", "onnxruntime", "openvino", "tensorrt", "deepinv")
+_RESULTS = pytest.StashKey[Results]()
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Heat:
     row: Row
     race: Race
@@ -31,18 +36,21 @@ class Heat:
 
 
 def pytest_addoption(parser):
-    group = parser.getgroup("pycsgan", "pycsgan's benchmarks")
-    group.addoption("--threads", type=int, default=1, help="CPU threads for each contender (1)")
-    group.addoption("--device", choices=DEVICES, default="cpu")
-    group.addoption("--precision", choices=PRECISIONS, default="fp32")
-    group.addoption("--laps", type=int, help="turns for each contender (5, or 3 in slow rows)")
-    group.addoption("--report", type=Path, help="also write the report to this Markdown file")
+    add = parser.getgroup("pycsgan", "pycsgan's benchmarks").addoption
+    add("--tables", help=f"some of {', '.join(report.TABLES)}; decoding is the first four")
+    add("--unseen", type=int, metavar="SEED", help="add a table of shapes drawn from SEED")
+    add("--compile-all", action="store_true", help="run torch.compile in every NPGD and ADMM row")
+    add("--threads", type=int, default=1, help="CPU threads for each contender (1)")
+    add("--device", choices=DEVICES, default="cpu")
+    add("--precision", choices=PRECISIONS, default="fp32")
+    add("--laps", type=int, default=3, help="turns for each contender (3)")
+    add("--report", type=Path, help="also write the report to this Markdown file")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     option = config.option
-    if option.threads < 1 or (option.laps is not None and option.laps < 1):
+    if option.threads < 1 or option.laps < 1:
         raise pytest.UsageError("--threads and --laps must be at least 1")
     if option.precision == "fp16" and option.device == "cpu":
         raise pytest.UsageError("--precision=fp16 needs --device=cuda")
@@ -50,28 +58,47 @@ def pytest_configure(config):
         raise pytest.UsageError("--device=cuda needs a GPU that torch can see")
     if option.report and not option.report.parent.is_dir():
         raise pytest.UsageError(f"--report: there is no folder {option.report.parent}")
+    if unknown := _tables(config) - set(report.TABLES):
+        known = ", ".join(report.TABLES)
+        raise pytest.UsageError(f"--tables: there is no {min(unknown)!r}; the tables are {known}")
     # Its own table has a line for every lap, so it is shown only with --benchmark-verbose.
     option.benchmark_quiet = not option.benchmark_verbose
-    config.stash[_RESULTS] = report.Results()
+    config.stash[_RESULTS] = Results({row: Record(row) for row in _rows(config)})
     torch.set_num_threads(option.threads)
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
 
-def _setup(config):
+def _setup(config) -> Setup:
     return Setup(config.option.device, config.option.precision, config.option.threads)
 
 
+def _tables(config) -> set[str]:
+    names = config.option.tables or ",".join(report.TABLES)
+    tables = {name.strip() for name in names.replace("decoding", ",".join(DECODING)).split(",")}
+    return tables | {"unseen"}
+
+
+def _rows(config) -> Iterator[Row]:
+    setup, option = _setup(config), config.option
+    drawn = {} if option.unseen is None else unseen.draw(option.unseen)
+    yield from rows_npgd.rows(setup, drawn, option.compile_all)
+    yield from rows_pgd.rows(setup)
+    yield from rows_admm.rows(setup, option.compile_all)
+    for module in (rows_deepinv, rows_step, rows_interfaces, rows_commands, rows_preparing):
+        yield from module.rows(setup)
+    yield from rows_scaling.rows(setup)
+
+
 def pytest_generate_tests(metafunc):
-    heats = []
-    for rows in (rows_npgd, rows_pgd, rows_admm, rows_interfaces):
-        for row in rows.rows(_setup(metafunc.config)):
-            race = row.race()
-            for lap in range(metafunc.config.option.laps or row.laps):
-                # Turning round on each lap cancels a steady drift.
-                for contender in list(race.contenders)[:: -1 if lap % 2 else 1]:
-                    name = f"{row.table}/{row.name}/batch{row.frames}/{contender}/lap{lap}"
-                    heats.append(pytest.param(Heat(row, race, contender), id=name))
+    config, heats = metafunc.config, []
+    for record in config.stash[_RESULTS].planned(*_tables(config)):
+        row, race = record.row, record.row.race()
+        for lap in range(row.laps or config.option.laps):
+            # Turning round on each lap cancels a steady drift.
+            for contender in list(race.contenders)[:: -1 if lap % 2 else 1]:
+                name = f"{row.table}/{row.name}/batch{row.frames}/{contender}/lap{lap}"
+                heats.append(pytest.param(Heat(row, race, contender), id=name))
     metafunc.parametrize("heat", heats)
 
 
@@ -81,43 +108,42 @@ def setup(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def results(pytestconfig):
-    return pytestconfig.stash[_RESULTS]
-
-
-@pytest.fixture(scope="session")
 def warm_row(request):
     """Prepares and checks the selected contenders of a row, and lets go of the row before it."""
     heats = [item.callspec.params["heat"] for item in request.session.items]
 
     @functools.lru_cache(maxsize=1)
     def warm(row):
-        return warm_up(row.race(), dict.fromkeys(h.contender for h in heats if h.row is row))
+        race, record = row.race(), request.config.stash[_RESULTS].records[row]
+        field = {h.contender: race.contenders[h.contender] for h in heats if h.row is row}
+        entries = warm_up(dataclasses.replace(race, contenders=field), row.frames)
+        ready = {name: entry for name, entry in entries.items() if isinstance(entry, Ready)}
+        record.errors = {name: e.error for name, e in ready.items() if e.error is not None}
+        record.memory = {name: e.memory for name, e in ready.items() if e.memory is not None}
+        record.work = race.work and race.work()
+        return entries
 
     return warm
 
 
 @pytest.fixture
-def runs(warm_row, heat):
-    return warm_row(heat.row)
+def entry(warm_row, heat):
+    return warm_row(heat.row)[heat.contender]
+
+
+@pytest.fixture
+def record(pytestconfig, heat):
+    return pytestconfig.stash[_RESULTS].records[heat.row]
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if not (results := config.stash[_RESULTS]).seconds:
+    results, setup = config.stash[_RESULTS], _setup(config)
+    if not results.run(*report.TABLES):
         return
-    text = report.markdown(results, _machine(_setup(config)))
+    if setup.device == "cpu":
+        results.peak = machine.peak(setup.threads)
+    text = report.markdown(results, setup, machine.describe(setup))
     terminalreporter.section("speed-up report")
     terminalreporter.write(text)
     if config.option.report:
         write_atomically(config.option.report, text.encode())
-
-
-def _machine(setup: Setup) -> str:
-    processor = cpuinfo.get_cpu_info().get("brand_raw", platform.machine())
-    card = f"{torch.cuda.get_device_name()}, with " if setup.device == "cuda" else ""
-    versions = [f"{d.name} {d.version}" for n in _PACKAGES for d in metadata.distributions(name=n)]
-    return (
-        f"{card}{processor} ({instruction_sets()[0]}), {setup.threads} thread(s), "
-        f"{setup.precision}.\nPython {platform.python_version()}, "
-        f"{', '.join(dict.fromkeys(versions))}."
-    )

@@ -56,6 +56,7 @@ class Network:
         """A fresh copy of the whole decode, from readings to images."""
         return own_copy(Npgd(self))
 
+    @torch.inference_mode(False)
     def decoder(self, **placement: Any) -> Decoder:
         settings = {"iterations": self.iterations, "step": self.sensor.step, **placement}
         problem = (self.sensor.operator, self.sensor.shape)
@@ -163,6 +164,11 @@ class Design:
     """On a CPU. The largest keeps a peer's call to about a second and a half."""
     sensor: str = "gaussian"
 
+    @property
+    def convolves(self) -> bool:
+        return self.modules is not mlp
+
+    @torch.inference_mode(False)
     def build(self) -> Network:
         sensor = SENSORS[self.sensor](self.shape)
         with torch.random.fork_rng(devices=[]):
@@ -195,10 +201,14 @@ DESIGNS = {
         (1, 256, 256), 3, residual, {"width": 16}, (1, 8), "blockwise"
     ),
 }
+_OTHER_BATCHES = {"dense": (8,), "mask": (8,), "block_mask": (1,), "scattered_mask": (64,)}
 OPERATOR_DESIGNS = {
-    name: Design((1, 64, 64), 3, dcgan, {"widths": (8, 16, 32)}, sensor=name) for name in SENSORS
+    name: Design(
+        (1, 64, 64), 3, dcgan, {"widths": (8, 16, 32)}, _OTHER_BATCHES.get(name, (1, 64)), name
+    )
+    for name in SENSORS
 }
-"""One small network, so that the operator's own cost shows."""
+"""One small network, so that the operator's own cost shows. Like ones share out the batches."""
 
 
 @functools.cache

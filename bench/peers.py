@@ -41,13 +41,18 @@ def eager(module: nn.Module, y: Tensor, layout: torch.memory_format) -> Run:
 
 
 def compiled(module: nn.Module, y: Tensor) -> Run:
-    """Freezing packs the weights, fuses activations and chooses the layout."""
-    # Every row compiles the same `forward`, which would soon pass the limit on recompiling.
+    """Freezing packs the weights, fuses activations and chooses the layout.
+
+    Of an iteration it compiles the networks once, since nothing fuses across a matrix product.
+    """
+    # Every row compiles the same method, which would soon pass the limit on recompiling.
     torch.compiler.reset()
+    method = "project" if hasattr(module, "project") else "forward"
     with torch._inductor.config.patch(freezing=True):
-        function = torch.compile(module, fullgraph=True, dynamic=False)
-        function(y)
-    return lambda: function(y)
+        function = torch.compile(getattr(module, method), fullgraph=True, dynamic=False)
+        setattr(module, method, function)
+        module(y)
+    return lambda: module(y)
 
 
 def replayed(run: Run) -> Run:
@@ -86,8 +91,12 @@ def onnx_runtime(graph: bytes, y: Tensor, threads: int) -> Run:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = 3
     session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    images = np.empty_like(session.run(None, {"y": y.numpy()})[0])
+    shape = session.get_outputs()[0].shape
+    if not all(isinstance(size, int) for size in shape):
+        shape = session.run(None, {"y": y.numpy()})[0].shape
+    images = np.empty(shape, np.float32)
     binding = session.io_binding()
     binding.bind_ortvalue_input("y", ort.OrtValue.ortvalue_from_numpy(y.numpy()))
     binding.bind_ortvalue_output("x", ort.OrtValue.ortvalue_from_numpy(images))
@@ -99,7 +108,7 @@ def onnx_runtime(graph: bytes, y: Tensor, threads: int) -> Run:
     return run
 
 
-def openvino(graph: bytes, y: Tensor, threads: int) -> Run:
+def openvino(graph: bytes, y: Tensor, threads: int, **properties: str) -> Run:
     # Importing OpenVINO reports usage if it can import this package, and None makes that fail.
     sys.modules.setdefault("openvino_telemetry", None)
     import openvino as ov
@@ -110,6 +119,7 @@ def openvino(graph: bytes, y: Tensor, threads: int) -> Run:
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,
+        **properties,
     }
     core = ov.Core()
     request = core.compile_model(core.read_model(graph), "CPU", settings).create_infer_request()

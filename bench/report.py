@@ -1,149 +1,183 @@
-"""The speed-up report, as Markdown that also lines up in a terminal."""
+"""The speed-up report: the targets, then a section for each table that was run."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 
-from race import OURS, Row
+import layout
+import targets
+from layout import mib, ms, percent, times, us
+from race import OURS, Setup
+from results import Record, Results
 
-Laps = list[float]
-Table = dict[Row, dict[str, Laps]]
-
-_TITLES = {
-    "npgd": "NPGD",
-    "step": "The gradient step, as a torch operator",
-    "pgd": "PGD: one projection of 100 Adam steps",
-    "paper": "NPGD (30 steps) and PGD (30 x 100 steps)",
-    "admm": "ADMM: 50 passes",
-    "factored": "ADMM, with deepinv given our factored z-update",
-    "interfaces": "Each interface",
-    "cold": "A new process",
-}
 _METHOD = """Times are medians over laps. A speed-up is over the row's fastest peer: the median and
 the range of the ratios on each lap."""
+_PEAK = """The machine's measured peak is {:.1f} GFLOP/s on {} thread(s). A share of it counts the
+modules' multiply-adds as they are written, so saving some can take it past 100%."""
+
+Peak = float | None
 
 
-class Results:
-    """For each row and contender, the median seconds a call on each lap."""
-
-    def __init__(self) -> None:
-        self.seconds: Table = defaultdict(dict)
-        self.failures: dict[tuple[Row, str], str] = {}
-
-    def laps(self, row: Row, contender: str) -> Laps:
-        return self.seconds[row].get(contender, [])
-
-    def add_lap(self, row: Row, contender: str, seconds: float) -> None:
-        self.seconds[row].setdefault(contender, []).append(seconds)
-
-    def add_failure(self, row: Row, contender: str, error: Exception) -> bool:
-        """Whether it is news."""
-        new = (row, contender) not in self.failures
-        self.failures[row, contender] = f"{type(error).__name__}: {error}".splitlines()[0]
-        return new
-
-
-def markdown(results: Results, machine: str) -> str:
+def markdown(results: Results, setup: Setup, machine: str) -> str:
     parts = [machine, _METHOD]
-    for name, title in _TITLES.items():
-        table = {
-            row: best_settings(field)
-            for row, field in results.seconds.items()
-            if row.table == name and field
-        }
-        if table:
-            parts += [f"### {title}", _times(table), _means(table), _three_ways(table)]
-    if results.failures:
-        lines = (
-            f"- {row.table}, {row.name}, batch {row.frames}, {contender}: {reason}"
-            for (row, contender), reason in results.failures.items()
-        )
-        parts += ["### Failed, and so left out above", "\n".join(lines)]
+    if results.peak:
+        parts += [_PEAK.format(2e-9 * results.peak, setup.threads)]
+    judged = (setup.device, setup.precision) == ("cpu", "fp32")
+    if summary := targets.summary(results, judged):
+        title = "Targets" if judged else f"Figures on {setup.device} in {setup.precision}"
+        parts += [f"### {title}", summary, targets.slow_rows(results)]
+    for name, (title, *sections) in TABLES.items():
+        if records := results.run(name):
+            parts += [f"### {title}", *(section(records, results.peak) for section in sections)]
+    if failures := [
+        f"- {record.label}, {contender}: {reason}"
+        for record in results.records.values()
+        for contender, reason in record.failures.items()
+    ]:
+        parts += ["### Failed, and so left out above", "\n".join(failures)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def best_settings(field: dict[str, Laps]) -> dict[str, Laps]:
-    """Each peer's laps under the setting that suits it best."""
-    settings = defaultdict(list)
-    for contender, laps in field.items():
-        settings[contender.partition(":")[0]].append(laps)
-    return {peer: min(choices, key=statistics.median) for peer, choices in settings.items()}
+def _contenders(records: list[Record]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name in record.best()))
 
 
-def speedups(field: dict[str, Laps], peer: str | None = None) -> Laps:
-    """Ours against `peer`, or the fastest peer, on each lap. Empty if either did not run.
-
-    The two times in a ratio were taken moments apart, so slow changes in the machine cancel.
-    """
-    rivals = [laps for name, laps in field.items() if name != OURS and peer in (None, name)]
-    fastest = min(rivals, key=statistics.median, default=[])
-    return [theirs / ours for theirs, ours in zip(fastest, field.get(OURS, []), strict=False)]
+def _speedup(record: Record, ours: str = OURS) -> str:
+    ratios = [theirs / own for theirs, own in record.pairs(record.fastest_peer(), ours)]
+    return f"{times(record.speedup(ours))} ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-"
 
 
-def _contenders(table: Table) -> list[str]:
-    return list(dict.fromkeys(name for field in table.values() for name in field))
-
-
-def _times(table: Table) -> str:
-    names = _contenders(table)
-    compared = any(speedups(field) for field in table.values())
-    lines = [["ms a call", "batch", *names, *["speed-up (range)"] * compared]]
-    for row, field in table.items():
-        times = [_figure(1e3 * statistics.median(field[n])) if n in field else "-" for n in names]
-        ratios = speedups(field)
-        ratio = ratios and f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
-        lines.append([row.name, str(row.frames), *times, *[ratio or "-"] * compared])
-    return _aligned(lines)
-
-
-def _means(table: Table) -> str:
-    """A mean is given only if every row has its ratio, so that it cannot hide a failure."""
-    peers = [name for name in _contenders(table) if name != OURS]
-    if not any(speedups(field) for field in table.values()) or next(iter(table)).table == "paper":
-        return ""
-    lines = [["speed-up, geometric mean", "rows", *peers, "fastest peer"]]
-    groups = {
-        "one frame": [field for row, field in table.items() if row.frames == 1],
-        "batches": [field for row, field in table.items() if row.frames > 1],
-    }
-    for label, fields in groups.items():
-        if fields:
-            columns = ([speedups(field, peer) for field in fields] for peer in (*peers, None))
-            means = [
-                f"{statistics.geometric_mean(map(statistics.median, ratios)):.2f}x"
-                if all(ratios)
-                else "-"
-                for ratios in columns
-            ]
-            lines.append([label, str(len(fields)), *means])
-    return _aligned(lines)
-
-
-def _three_ways(table: Table) -> str:
-    def ratios(pgd: dict[str, Laps], npgd: dict[str, Laps]) -> Iterator[str]:
-        for slow, fast in (("torch-eager", "torch-eager"), (OURS, OURS), ("torch-eager", OURS)):
-            if slow in pgd and fast in npgd:
-                yield f"{statistics.median(pgd[slow]) / statistics.median(npgd[fast]):.0f}x"
-            else:
-                yield "-"
-
-    fields = {row.name: field for row, field in table.items()}
-    names = [name.removesuffix("/PGD") for name in fields if name.endswith("/PGD")]
+def _times(records: list[Record], peak: Peak) -> str:
+    names = _contenders(records)
     lines = [
-        [name, *ratios(fields[f"{name}/PGD"], fields.get(f"{name}/NPGD", {}))] for name in names
+        [
+            *(record.row.name, str(record.row.frames)),
+            *(ms(record.seconds(name)) for name in names),
+            _speedup(record),
+            *(percent(record.share(name, peak)) for name in (OURS, record.fastest_peer())),
+        ]
+        for record in records
     ]
+    heading = ["ms a call", "batch", *names, "speed-up (range)", "our peak", "peer's peak"]
+    return layout.table(heading, lines)
+
+
+def _means(records: list[Record], peak: Peak) -> str:
+    """A mean is given only if every row has its ratio, so that it cannot hide a failure."""
+
+    def mean(ratios: list[float | None]) -> str:
+        return times(statistics.geometric_mean(ratios) if all(ratios) else None)
+
+    peers = [name for name in _contenders(records) if name != OURS]
+    groups = {
+        "one frame": [record for record in records if record.row.frames == 1],
+        "batches": [record for record in records if record.row.frames > 1],
+    }
+    lines = [
+        [
+            *(label, str(len(group))),
+            *(mean([record.ratio(peer, OURS) for record in group]) for peer in peers),
+            mean([record.speedup() for record in group]),
+        ]
+        for label, group in groups.items()
+        if group and peers
+    ]
+    return layout.table(["speed-up, geometric mean", "rows", *peers, "fastest peer"], lines)
+
+
+def _three_ways(records: list[Record], peak: Peak) -> str:
+    def ratio(name: str, pgd: str, npgd: str) -> str:
+        slow, fast = (
+            seconds.get((f"{name}/{solver}", contender))
+            for solver, contender in (("PGD", pgd), ("NPGD", npgd))
+        )
+        return f"{slow / fast:.0f}x" if slow and fast else "-"
+
+    seconds = {(r.row.name, name): r.seconds(name) for r in records for name in r.best()}
+    ways = (("torch-eager", "torch-eager"), (OURS, OURS), ("torch-eager", OURS))
+    names = dict.fromkeys(record.row.name.partition("/")[0] for record in records)
     heading = ["NPGD's speed-up over PGD", "both eager", "both native", "native NPGD, eager PGD"]
-    return _aligned([heading, *lines]) if lines else ""
+    return layout.table(heading, [[name, *(ratio(name, *way) for way in ways)] for name in names])
 
 
-def _figure(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+def _interfaces(records: list[Record], peak: Peak) -> str:
+    lines = [
+        [
+            *(record.row.name, name.removeprefix(f"{OURS}-"), str(record.row.frames)),
+            ms(record.seconds(name)),
+            _speedup(record, name) if name.startswith(OURS) else "-",
+            percent(record.share(name, peak)),
+        ]
+        for record in records
+        for name in record.best()
+    ]
+    heading = ["network", "interface", "batch", "ms a call", "speed-up (range)", "of peak"]
+    return layout.table(heading, lines, words=2)
 
 
-def _aligned(lines: list[list[str]]) -> str:
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
-    return "\n".join(
-        f"| {' | '.join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])} |"
-        for first, *rest in (lines[0], rule, *lines[1:])
-    )
+def _overhead(records: list[Record], peak: Peak) -> str:
+    lines = [
+        [name.removeprefix(f"{OURS}-"), us(record.seconds(name)), us(record.overhead(name))]
+        for record in records
+        for name in record.best()
+    ]
+    return layout.table(["interface", "µs a call", "µs more than C"], lines)
+
+
+def _threads(records: list[Record], peak: Peak) -> str:
+    lines = [
+        [
+            *(r.row.name, str(r.row.frames), ms(r.seconds("one")), ms(r.seconds("two"))),
+            *(times(r.ratio("one", "two")), times(r.ratio("loop-one", "loop-two"))),
+        ]
+        for r in records
+    ]
+    heading = ["ms a call", "batch", "one thread", "two", "gain", "the machine's own gain"]
+    return layout.table(heading, lines)
+
+
+def _growth(records: list[Record], peak: Peak) -> str:
+    def frame(record: Record, name: str) -> str:
+        seconds = record.seconds(name)
+        return us(seconds and seconds / record.row.frames)
+
+    lines = [
+        [
+            *(r.row.name, str(r.row.frames), frame(r, "batch"), frame(r, "grown")),
+            times(r.ratio("grown", "batch")),
+            *(mib(r.memory.get(name)) for name in ("batch", "grown")),
+        ]
+        for r in records
+    ]
+    heading = ["network", "batch", "µs a frame", "at 10x", "ratio", "working MiB", "at 10x"]
+    return layout.table(heading, lines)
+
+
+def _training(records: list[Record], peak: Peak) -> str:
+    lines = [
+        [record.row.name, str(record.row.frames), ms(seconds), f"{record.row.frames / seconds:.0f}"]
+        for record in records
+        if (seconds := record.seconds(OURS))
+    ]
+    return layout.table(["sensor", "images seen", "ms", "images a second"], lines)
+
+
+TABLES: dict[str, tuple[str | Callable[[list[Record], Peak], str], ...]] = {
+    "npgd": ("NPGD", _times, _means),
+    "operators": ("Each operator, under one small network", _times, _means),
+    "pgd": ("PGD: one projection of 100 Adam steps", _times, _means),
+    "admm": ("ADMM: 20 passes", _times, _means),
+    "unseen": ("NPGD on shapes drawn from a seed", _times, _means),
+    "step": ("The gradient step, as a torch operator", _times),
+    "paper": ("NPGD (30 steps) and PGD (30 x 100 steps)", _times, _three_ways),
+    "deepinv": ("ADMM against deepinv: 50 passes", _times),
+    "interfaces": ("Each interface", _interfaces),
+    "overhead": ("The cost of a call, on a decoder that does next to nothing", _overhead),
+    "command": ("`pycsgan decode` on a file, against a script for ONNX Runtime", _times),
+    "cold": ("A new process", _times),
+    "load": ("Loading, up to the first image", _times),
+    "compile": ("Compiling torch modules, up to the first image", _times),
+    "training": ("Training with `fit`", _training),
+    "threads": ("Two threads", _threads),
+    "growth": ("Ten times the batch", _growth),
+}
+"""Each table's title and sections."""

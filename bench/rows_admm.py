@@ -1,113 +1,65 @@
-"""ADMM against deepinv's plug-and-play ADMM: one network, one dense matrix, one iteration count."""
+"""ADMM against other runtimes, on one network, one operator and one count of passes."""
 
 import functools
-import importlib.util
 from collections.abc import Iterator
 
-import numpy as np
+import lineup
 import peers
 import torch
-from race import OURS, Contender, Race, Row, Setup
-from rows_npgd import LAYOUTS
-from torch import Tensor, nn
+from admm_problem import Pass, Problem, Start
+from race import OURS, Race, Row, Setup, Work, checked_frames
 
-from pycsgan import admm, operators
-from pycsgan.models.projector import Projector
-
-SHAPE, READINGS, RHO, ITERATIONS = (3, 64, 64), 1229, 0.3, 50
-# deepinv solves each z-update by conjugate gradients, so it agrees only as far as they converge.
-_TOLERANCE = 5e-3
-# Its default, and the much looser one of OneNet's own code.
-_SOLVER_TOLERANCES = (1e-4, 1e-2)
+_PASSES = 20
+_BATCHES = {
+    Problem((3, 64, 64), "gaussian", _PASSES): (1, 8),
+    Problem((3, 64, 64), "pixel_mask", _PASSES): (1, 8),
+    Problem((1, 32, 32), "gaussian", _PASSES): (1, 64),
+}
 
 
-@functools.cache
-def _operator() -> operators.Operator:
-    return operators.gaussian(READINGS, SHAPE)
+def rows(setup: Setup, compile_all: bool) -> Iterator[Row]:
+    if setup.precision == "fp32":
+        for problem, sizes in _BATCHES.items():
+            for frames in sizes:
+                race = functools.partial(_race, setup, problem, frames, compile_all)
+                yield Row("admm", problem.name, frames, race)
 
 
-def _projector() -> nn.Module:
-    """The default network. Layers that start at zero get small weights, so that each counts."""
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.manual_seed(0)
-        projector = Projector(SHAPE, "compact", 32)
-        for parameter in projector.parameters():
-            if not parameter.any():
-                parameter.normal_(0, 1e-3)
-    return projector.eval().requires_grad_(False)
-
-
-def _readings(frames: int) -> np.ndarray:
-    return _operator().measure(np.random.default_rng(1).random((frames, *SHAPE))).astype(np.float32)
-
-
-def _exact(frames: int) -> Tensor:
-    projector, y = _projector().double(), torch.tensor(_readings(frames)).double()
-    z = _operator().least_squares(y)
-    u = torch.zeros_like(z)
-    for _ in range(ITERATIONS):
-        w = projector(z - u) + u
-        z = _operator().least_squares(y, RHO, w)
-        u = w - z
-    return z
-
-
-def _ours(setup: Setup, frames: int) -> peers.Run:
-    with torch.inference_mode(False):
-        settings = {"rho": RHO, "iterations": ITERATIONS, "tolerance": 0}
-        decode = admm.compile(_projector(), _operator(), **settings, **vars(setup)).decode
-    y = torch.tensor(_readings(frames), device=setup.device)
+def ours(setup: Setup, problem: Problem, frames: int) -> peers.Run:
+    decode, y = problem.decoder(**vars(setup)).decode, problem.readings(frames)
+    y = y if setup.device == "cpu" else torch.tensor(y, device=setup.device)
     return lambda: decode(y).image
 
 
-def _deepinv(
-    setup: Setup, frames: int, layout: torch.memory_format, tolerance: float | None
-) -> peers.Run:
-    """With no `tolerance`, its z-update is replaced by one that is factored ahead, as ours is."""
-    import deepinv
-
-    def tensor(values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=setup.device)
-
-    physics = deepinv.physics.CompressedSensing(1, SHAPE, tol=tolerance, device=setup.device)
-    matrix, inverse = tensor(_operator().toarray()), _operator().inverse() @ np.eye(READINGS)
-    physics._A, physics._A_adjoint, physics._A_dagger = matrix, matrix.T, tensor(inverse)
-    if tolerance is None:
-        damped = tensor(
-            np.linalg.inv(_operator() @ _operator().toarray().T + RHO * np.eye(READINGS))
-        )
-        physics.prox_l2 = lambda w, y, gamma: w + physics.A_adjoint((y - physics.A(w)) @ damped)
-
-    def start(y: Tensor, physics) -> dict:
-        z = physics.A_dagger(y)
-        return {"est": (z, torch.zeros_like(z))}
-
-    projector = _projector().to(setup.device, memory_format=layout)
-    solver = deepinv.optim.ADMM(
-        data_fidelity=deepinv.optim.L2(),
-        prior=deepinv.optim.PnP(lambda v, sigma: projector(v)),
-        stepsize=1 / RHO,
-        max_iter=ITERATIONS,
-        g_first=True,
-        custom_init=start,
-    )
-    y = torch.tensor(_readings(frames), device=setup.device)
-    return lambda: solver(y, physics)
+def exact(problem: Problem, frames: int) -> peers.Run:
+    return lambda: problem.exact(problem.readings(frames)[checked_frames(frames)])
 
 
-def rows(setup: Setup) -> Iterator[Row]:
-    if setup.precision != "fp32" or importlib.util.find_spec("deepinv") is None:
-        return
-    for table, tolerances in (("admm", _SOLVER_TOLERANCES), ("factored", [None])):
-        for frames in (1, 8):
-            race = functools.partial(_race, setup, frames, tolerances)
-            yield Row(table, "64x64x3-gaussian", frames, race, laps=3)
+def _race(setup: Setup, problem: Problem, frames: int, compiles: bool) -> Race:
+    y = functools.cache(lambda: torch.tensor(problem.readings(frames), device=setup.device))
+    state = functools.cache(lambda: Start(problem).to(setup.device)(y()))
+    starts = lineup.all_peers(setup, lambda: Start(problem), y)
+    passes = lineup.all_peers(setup, lambda: Pass(problem), state, compiles=compiles)
 
+    def solver(name: str) -> peers.Run:
+        start, one_pass = starts.get(name, starts["torch-eager:nchw"])(), passes[name]()
+        # A copy by NumPy wakes none of torch's threads, which would spin beside the peer's.
+        current = state().numpy() if setup.device == "cpu" else state()
 
-def _race(setup: Setup, frames: int, tolerances) -> Race:
-    field = {OURS: Contender(functools.partial(_ours, setup, frames))}
-    for tolerance in tolerances:
-        for name, layout in LAYOUTS.items():
-            prepare = functools.partial(_deepinv, setup, frames, layout, tolerance)
-            field[f"deepinv:{name}-{tolerance or 'exact'}"] = Contender(prepare)
-    return Race(field, functools.partial(_exact, frames), _TOLERANCE)
+        def solve() -> object:
+            current[:] = start()
+            for _ in range(problem.passes):
+                current[:] = one_pass()
+            return current[:, : problem.pixels]
+
+        return solve
+
+    def work() -> Work:
+        start, one_pass = Start(problem), Pass(problem)
+        first = Work.of(lambda: start(torch.tensor(problem.readings(1))))
+        each = Work.of(lambda: one_pass(state()[:1].cpu().clone()))
+        return Work(first.multiply_adds + problem.passes * each.multiply_adds, True)
+
+    field = {OURS: functools.partial(ours, setup, problem, frames)}
+    field |= {name: functools.partial(solver, name) for name in passes}
+    return Race(lineup.contenders(field), exact(problem, frames), setup.tolerance, work)

@@ -1,19 +1,20 @@
-"""PGD against torch autograd with Adam, and the paper's comparison of NPGD with PGD."""
+"""PGD against torch autograd and ONNX runtimes, and the paper's comparison of NPGD with PGD."""
 
 import dataclasses
 import functools
 from collections.abc import Iterator
 
+import lineup
 import numpy as np
-import peers
 import torch
-from networks import LATENT, Iteration, Network, generate, network, own_copy
-from race import OURS, Contender, Race, Row, Setup
-from rows_npgd import LAYOUTS, exact_images
+from networks import DESIGNS, LATENT, Design, Iteration, generate, own_copy
+from race import OURS, Race, Row, Setup, Work, checked_frames
+from subject import Subject
 from torch import Tensor
 
-from pycsgan import pgd
+from pycsgan import Decoder, pgd
 
+_BATCHES = {"28x28-c16-32": (1, 64), "28x28-c32-64": (1, 8), "28x28-mlp": (1, 64)}
 INNER, LEARNING_RATE, PAPER_ITERATIONS = 100, 0.01, 30
 _START = np.random.default_rng(0).standard_normal(LATENT).astype(np.float32)
 # Adam magnifies rounding errors at ReLU's kinks, so two right runs part company. Their losses
@@ -41,74 +42,67 @@ class Pgd(Iteration):
 def rows(setup: Setup) -> Iterator[Row]:
     if setup.precision != "fp32":
         return
-    for name in ("28x28-c16-32", "28x28-c32-64", "28x28-mlp"):
-        for frames in (1, 64):
-            yield Row("pgd", name, frames, functools.partial(_pgd, setup, name, frames, 1), laps=3)
+    for name, sizes in _BATCHES.items():
+        design = dataclasses.replace(DESIGNS[name], iterations=1)
+        for frames in sizes:
+            yield Row("pgd", name, frames, functools.partial(_pgd, setup, design, frames))
     for name in ("28x28-c32-64", "28x28-mlp"):
-        long_pgd = functools.partial(_pgd, setup, name, 1, PAPER_ITERATIONS)
-        yield Row("paper", f"{name}/NPGD", 1, functools.partial(_long_npgd, setup, name))
-        yield Row("paper", f"{name}/PGD", 1, long_pgd, laps=3)
+        design = dataclasses.replace(DESIGNS[name], iterations=PAPER_ITERATIONS)
+        yield Row("paper", f"{name}/NPGD", 1, functools.partial(_long_npgd, setup, design))
+        yield Row("paper", f"{name}/PGD", 1, functools.partial(_pgd, setup, design, 1), laps=1)
 
 
-def _with_iterations(name: str, iterations: int) -> Network:
-    return dataclasses.replace(network(name), iterations=iterations)
+def _long_npgd(setup: Setup, design: Design) -> Race:
+    subject = Subject(setup, design, 1)
+    field = {OURS: lambda: subject.ours(subject.decoder)}
+    field |= lineup.torch_peers(setup, subject.module, subject.tensor, design.convolves)
+    return subject.race(lineup.contenders(field))
 
 
-def _field(setup: Setup, subject: Network, frames: int, module, decoder) -> dict[str, Contender]:
-    y = torch.tensor(subject.readings(frames), device=setup.device)
-
-    def eager(layout: torch.memory_format) -> peers.Run:
-        return peers.eager(peers.fold_batch_norm(module()).to(setup.device), y, layout)
-
-    def ours() -> peers.Run:
-        with torch.inference_mode(False):
-            decode = decoder().decode
-        return lambda: decode(y).image
-
-    return {OURS: Contender(ours)} | {
-        f"torch-eager:{name}": Contender(functools.partial(eager, layout))
-        for name, layout in LAYOUTS.items()
-    }
-
-
-def _long_npgd(setup: Setup, name: str) -> Race:
-    subject = _with_iterations(name, PAPER_ITERATIONS)
-    field = _field(setup, subject, 1, subject.module, lambda: subject.decoder(**vars(setup)))
-    return Race(field, lambda: exact_images(subject, 1, setup.device), setup.tolerance)
-
-
-def _pgd(setup: Setup, name: str, frames: int, iterations: int) -> Race:
-    subject = _with_iterations(name, iterations)
-    y = subject.readings(frames)
+def _pgd(setup: Setup, design: Design, frames: int) -> Race:
+    subject, single = Subject(setup, design, frames), design.iterations == 1
 
     def module() -> Pgd:
-        return own_copy(Pgd(subject))
+        return own_copy(Pgd(subject.network))
 
-    def decoder() -> pgd.Decoder:
-        settings = {"iterations": iterations, "inner": INNER, "lr": LEARNING_RATE, "z0": _START}
-        problem = (subject.generator, subject.sensor.matrix.numpy(), subject.sensor.shape)
-        return pgd.compile(
-            *problem, latent=LATENT, step=subject.sensor.step, **settings, **vars(setup)
-        )
+    @functools.cache
+    def decoder() -> Decoder:
+        generator, sensor = subject.network.generator, subject.network.sensor
+        outer = {"iterations": design.iterations, "step": sensor.step}
+        inner = {"latent": LATENT, "inner": INNER, "lr": LEARNING_RATE, "z0": _START}
+        problem = (generator, sensor.operator, sensor.shape)
+        return pgd.compile(*problem, **outer, **inner, **vars(setup))
+
+    @functools.cache
+    def graph() -> bytes:
+        from loop_graph import loop_graph  # A machine with a GPU need not have onnx.
+
+        return loop_graph(decoder(), frames)
+
+    def checked() -> Tensor:
+        return torch.tensor(subject.readings[checked_frames(frames)])
 
     def loss(images: np.ndarray) -> np.ndarray:
         """What one projection lowers, or what many do."""
-        images = images.reshape(frames, -1)
-        if iterations == 1:
-            return np.square(subject.sensor.step * y @ subject.sensor.matrix.numpy() - images).sum(
-                1
-            )
-        return np.square(y - images @ subject.sensor.matrix.numpy().T).sum(1)
+        sensor, y, images = subject.network.sensor, checked(), images.reshape(len(images), -1)
+        if single:
+            return np.square(sensor(y)[0].numpy() - images).sum(1)
+        return np.square(y.numpy() - sensor.operator.measure(images)).sum(1)
 
     def progress(images: np.ndarray) -> np.ndarray:
         """The fall in the loss. Most of the loss itself is what no latent can remove."""
-        z = torch.tensor(_START).repeat(frames, 1)
-        return loss(generate(subject.generator, z, torch.tensor(y)).numpy()) - loss(images)
+        z = torch.tensor(_START).repeat(len(images), 1)
+        return loss(generate(subject.network.generator, z, checked()).numpy()) - loss(images)
 
+    field = {OURS: lambda: subject.ours(decoder())}
+    field |= lineup.torch_peers(setup, module, subject.tensor, design.convolves)
+    if single and setup.device == "cpu":
+        field |= lineup.onnx_peers(setup, graph, subject.tensor)
     return Race(
-        _field(setup, subject, frames, module, decoder),
-        lambda: module().to(setup.device)(torch.tensor(y, device=setup.device)),
+        lineup.contenders(field),
+        lambda: module().to(setup.device)(checked().to(setup.device)),
         _LOSS_TOLERANCE,
+        (lambda: Work.of(lambda: module()(checked()[:1]))) if single else None,
         progress,
         autograd=True,
     )

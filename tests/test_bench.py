@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 
+from pycsgan import operators
+
 BENCH = Path(__file__).parents[1] / "bench"
 
 
@@ -24,8 +26,8 @@ def test_a_wrong_contender_is_never_timed(bench):
     right = np.ones((3, 4))
     results = {"right": right, "nan": right * np.nan, "one frame": right * [[1], [1], [1.001]]}
     field = {name: race.Contender(lambda r=r: lambda: r) for name, r in results.items()}
-    runs = race.warm_up(race.Race(field, lambda: right, 1e-4), field)
-    assert [name for name, run in runs.items() if callable(run)] == ["right"]
+    entries = race.warm_up(race.Race(field, lambda: right, 1e-4), 3)
+    assert [name for name, entry in entries.items() if isinstance(entry, race.Ready)] == ["right"]
 
 
 @pytest.mark.parametrize("name", ["28x28-c16-32", "mnist-5"])
@@ -38,23 +40,81 @@ def test_peers_are_given_the_network_that_we_run(bench, name):
     bench("race").check_agreement(module(torch.tensor(y)).numpy(), ours, 1e-4)
 
 
+def test_peers_are_given_the_data_step_of_every_operator(bench):
+    sensors, random = bench("sensors").SENSORS, np.random.default_rng(0)
+    assert set(sensors) == set(operators.__all__) - {"Operator"}
+    for make in sensors.values():
+        sensor = make((2, 16, 32))
+        A = sensor.operator.toarray()
+        y, x = (random.standard_normal((2, size), "f4") for size in A.shape)
+        first, data_step = sensor(torch.tensor(y))
+        np.testing.assert_allclose(first, sensor.step * y @ A, atol=1e-5)
+        expected = x + sensor.step * (y - x @ A.T) @ A
+        np.testing.assert_allclose(data_step(torch.tensor(x)), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("sensor", ["gaussian", "pixel_mask"])
+def test_peers_are_given_the_admm_that_we_run(bench, sensor):
+    module = bench("admm_problem")
+    problem = module.Problem((1, 16, 16), sensor, 2)
+    y, one_pass = problem.readings(2), module.Pass(problem)
+    state = one_pass(one_pass(module.Start(problem)(torch.tensor(y))))
+    bench("race").check_agreement(state[:, :256].numpy(), problem.exact(y), 1e-5)
+
+
+def test_work_is_the_direct_count(bench):
+    race, x = bench("race"), torch.ones(1, 2, 5, 5)
+    up = torch.nn.ConvTranspose2d(2, 3, 4, stride=2)
+    assert race.Work.of(lambda: up(x)) == race.Work(25 * 2 * 3 * 16, convolves=True)
+    assert race.Work.of(lambda: x @ torch.ones(5, 7)) == race.Work(50 * 7, convolves=False)
+
+
+def report_of(bench, fields, convolves=True):
+    """Rows of 0.7 million multiply-adds at a peak of a million a millisecond, on drifting laps."""
+    race, results = bench("race"), bench("results")
+    records = {}
+    for name, field in fields.items():
+        row = race.Row("npgd", name, 1, None)
+        records[row] = record = results.Record(row, work=race.Work(700_000, convolves))
+        for contender, ms in field.items():
+            if isinstance(ms, str):
+                record.failures[contender] = ms
+            else:
+                record.laps[contender] = [drift * ms / 1e3 for drift in (0.5, 2.5, 1)]
+    setup = race.Setup("cpu", "fp32", 1)
+    text = bench("report").markdown(results.Results(records, peak=1e9), setup, "a machine")
+    return re.sub(" +", " ", text)
+
+
 def test_report_cancels_drift_and_hides_no_failure(bench):
-    report, race = bench("report"), bench("race")
-    results = report.Results()
-    rows = [race.Row("npgd", name, 1, None) for name in ("first", "second")]
-    fields = [
-        {"pycsgan": 1, "eager:slow": 50, "eager:fast": 3, "other": 2},
-        {"pycsgan": 1, "eager:slow": 8},
-    ]
-    for drift in (1e-3, 5e-3, 2e-3):
-        for row, field in zip(rows, fields, strict=True):
-            for contender, seconds in field.items():
-                results.add_lap(row, contender, drift * seconds)
-    results.add_failure(rows[1], "other", ValueError("off by 1"))
-    text = re.sub(" +", " ", report.markdown(results, "a machine"))
-    assert "| first | 1 | 2 | 6 | 4 | 2.00x (2.00-2.00) |" in text
-    assert "| one frame | 2 | 4.90x | - | 4.00x |" in text
-    assert "second, batch 1, other: ValueError: off by 1" in text
+    fields = {
+        "first": {"pycsgan": 1, "eager:slow": 50, "eager:fast": 3, "other": 2},
+        "second": {"pycsgan": 1, "eager:slow": 8, "other": "off by 1"},
+    }
+    text = report_of(bench, fields)
+    assert "| first | 1 | 1 | 3 | 2 | 2.00x (2.00-2.00) | 70% | 35% |" in text
+    assert "| one frame | 2 | 4.90x | 4.00x |" in text
+    assert "| 4.00x over 2 of 2 rows | not shown |" in text
+    assert "second, batch 1, other: off by 1" in text
+
+
+@pytest.mark.parametrize(
+    ("ours", "peer", "convolves", "verdict"),
+    [
+        (1, 1.6, True, "met"),
+        (0.9, 1, False, "met"),
+        (0.9, 1, True, "**missed**"),
+        (1.1, 1, False, "**missed**"),
+        (1, 1.1, False, "**missed**"),
+    ],
+)
+def test_only_dense_rows_near_the_peak_may_be_slow(bench, ours, peer, convolves, verdict):
+    text = report_of(bench, {"only": {"pycsgan": ours, "peer": peer}}, convolves)
+    assert f"(npgd only, batch 1) | {verdict} |" in text
+
+
+def test_a_run_of_some_rows_meets_no_target(bench):
+    assert "| met |" not in report_of(bench, {"run": {"pycsgan": 1, "peer": 9}, "left out": {}})
 
 
 def gpu_check(folder, *arguments):
