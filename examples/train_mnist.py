@@ -13,7 +13,7 @@ import numpy as np
 
 import pycsgan
 from pycsgan import metrics
-from pycsgan.files.images import read_images
+from pycsgan.files import read_images
 
 READINGS, PIXELS = 39, 28 * 28
 

@@ -6,13 +6,14 @@ import torch
 
 import pycsgan
 from pycsgan import metrics
+from pycsgan.evaluation import diagnose
 from pycsgan.models.layout import Layout
 from pycsgan.runtime.program import Status
 from pycsgan.runtime.readout import Readout
+from pycsgan.training.default.recipe import UnrolledRecipe
+from pycsgan.training.default.steps import NoiseAwareSteps
 from pycsgan.training.linear import fit_linear
 from pycsgan.training.noise import NoiseShape
-from pycsgan.training.steps import NoiseAwareSteps
-from pycsgan.training.unrolled import UnrolledRecipe
 
 LOST_TO_LINEAR = "ignore:training did not beat"
 
@@ -80,12 +81,12 @@ def test_training_beats_the_linear_estimate_that_it_starts_from(decoder):
 )
 def test_the_decoder_computes_what_was_trained(shape, snr_db, monkeypatch):
     if len(shape) < 3:
-        monkeypatch.setattr("pycsgan.training.architecture._CODES", [(0, 16)])
+        monkeypatch.setattr("pycsgan.training.default.architecture._CODES", [(0, 16)])
     recipes = []
     validate = UnrolledRecipe.validate
     monkeypatch.setattr(UnrolledRecipe, "validate", lambda r: recipes.append(r) or validate(r))
     for check in ("_beats_linear", "_confine_to_noise_it_beats"):  # Six steps may lose by chance.
-        monkeypatch.setattr(f"pycsgan.training.export.{check}", lambda *_: True)
+        monkeypatch.setattr(f"pycsgan.training.default.export.{check}", lambda *_: True)
     images = 3 * boxes(200, shape) + 10
     decoder = fit(images, gaussian(images[0].size // 3, images[0].size), steps=6, snr_db=snr_db)
     y = decoder.measure(images[:5])
@@ -110,7 +111,7 @@ def test_colour_is_found_on_either_side(shape, planes):
     assert torch.equal(layout.from_planes(layout.to_planes(images)), images)
 
 
-@pytest.mark.parametrize(("gain", "unit"), [(2000, 1), (1e-6, 1), (1, 1e-4), (1, 4095)])
+@pytest.mark.parametrize(("gain", "unit"), [(2000, 4095), (1e-6, 1), (1, 1e-4)])
 def test_units_do_not_matter(decoder, gain, unit):
     scaled = fit(IMAGES * unit, A * gain)
     assert error(scaled, TEST * unit) / unit**2 == pytest.approx(error(decoder), rel=0.03)
@@ -138,7 +139,7 @@ def test_twenty_images_are_called_few_and_do_as_well_as_the_linear_estimate(m):
 
 
 def test_training_that_fails_gives_the_linear_estimate(monkeypatch):
-    monkeypatch.setattr("pycsgan.training.unrolled._LEARNING_RATE", 1.0)
+    monkeypatch.setattr("pycsgan.training.default.recipe._LEARNING_RATE", 1.0)
     # Gaussian images, for which nothing beats the linear estimate.
     images = np.random.default_rng(0).standard_normal((300, 5, 7)).cumsum(1)
     with pytest.warns(UserWarning, match="did not beat"):
@@ -238,6 +239,12 @@ def test_raw_counts_in_unknown_light_beat_the_linear_estimate_in_known_light():
     assert result.ok.mean() > 0.97
 
 
+def test_a_fault_is_diagnosed_from_what_the_decoder_holds(decoder):
+    y = decoder.measure(TEST[:20])
+    assert diagnose(decoder, y).ok
+    assert diagnose(decoder, 50 * y).gain == pytest.approx(50, rel=0.2)
+
+
 def test_an_interrupted_fit_resumes_to_the_same_file(decoder, tmp_path, monkeypatch):
     step, state = UnrolledRecipe.step, torch.get_rng_state()
 
@@ -285,6 +292,7 @@ def test_whitened_readings_have_unit_covariance_at_the_mean_noise_power():
         ({"snr_db": "low"}, "snr_db"),
         ({"method": "vae"}, "batch_size belong to"),
         ({"method": "gan", "batch_size": None}, "unrolled.*mcdcgan"),
+        ({"threads": 1.5}, "threads must be an integer"),
         ({"device": "gpu"}, "'cpu', 'cuda'"),
     ],
 )

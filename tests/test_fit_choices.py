@@ -11,11 +11,11 @@ from pycsgan import metrics, operators
 from pycsgan.cli import main
 from pycsgan.runtime.latency import benchmark
 from pycsgan.runtime.readout import Readout
-from pycsgan.training.architecture import Task, check_frame, choose_architecture
-from pycsgan.training.fit import _as_metered
+from pycsgan.training.default.architecture import Task, check_frame, choose_architecture
+from pycsgan.training.default.soap import Soap
+from pycsgan.training.default.symmetries import augment, find_symmetries
 from pycsgan.training.loop import Plan
-from pycsgan.training.soap import Soap
-from pycsgan.training.symmetries import augment, find_symmetries
+from pycsgan.training.metering import as_metered
 from pycsgan.training.windows import in_pieces, reframe
 
 BLOCK = gaussian(12, 64)
@@ -65,7 +65,7 @@ def test_a_latency_that_nothing_meets_is_refused_before_training(tmp_path):
 @pytest.mark.filterwarnings(LOST_TO_LINEAR)
 def test_a_resumed_run_keeps_its_architecture(tmp_path, monkeypatch):
     first = fit(steps=10, checkpoint=tmp_path / "run")
-    monkeypatch.setattr("pycsgan.training.architecture._CELL_COST", 1e12)
+    monkeypatch.setattr("pycsgan.training.default.architecture._CELL_COST", 1e12)
     y = first.measure(TEST)
     np.testing.assert_array_equal(fit(steps=10, checkpoint=tmp_path / "run")(y), first(y))
 
@@ -100,7 +100,7 @@ def test_a_black_corner_does_not_brighten_a_whole_image():
     readout = Readout.of(pycsgan.Detector(light="unknown"), sensor)
     readout = readout.metered(sensor, (8, 8), images[:, :8, :8])
     images[0, :8, :8] = 0
-    brightest = _as_metered(images, sensor, readout).max((1, 2))
+    brightest = as_metered(images, sensor, readout).max((1, 2))
     np.testing.assert_allclose(brightest, [16 / 15, 1, 1, 1], rtol=0.01)
 
 
@@ -132,7 +132,7 @@ def test_blocks_are_decoded_together_in_frames_of_any_size(tmp_path, monkeypatch
     ratio, seams = score(fit_for((48, 32)))
     assert ratio < 0.7
     assert seams < 0.5
-    monkeypatch.setattr("pycsgan.training.unrolled.UnrolledRecipe.step", None)
+    monkeypatch.setattr("pycsgan.training.default.recipe.UnrolledRecipe.step", None)
     ratio, seams = score(fit_for((21, 45)))
     assert ratio < 0.7
     assert seams < 0.5
@@ -171,7 +171,7 @@ def test_the_whole_frames_detector_sets_the_noise_and_the_latency(monkeypatch):
         timed.append(decoder.readings)
         return benchmark(decoder, frames, seconds=1e-3, batch=1)
 
-    monkeypatch.setattr("pycsgan.training.default_method.benchmark", spy)
+    monkeypatch.setattr("pycsgan.training.default.fit.benchmark", spy)
     sensor = operators.blockwise(np.sign(BLOCK), (80, 80), 8)
     detector = pycsgan.Detector("shifted", gain=300, photon=1)
     decoder = fit(discs(60, (30, 40), 0), sensor, detector=detector, latency_ms=1e4, steps=1)

@@ -1,6 +1,5 @@
-"""Structured operators in NPGD, PGD, `fit` and decoder files, against their dense matrices."""
+"""Structured operators in NPGD, PGD and decoder files, against their dense matrices."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +8,11 @@ import torch
 from conformance_operators import any_shape_denoiser
 from layer_zoo import seeded
 from operator_zoo import STRUCTURED, example
-from scipy.ndimage import gaussian_filter
 from scipy.sparse.linalg import aslinearoperator
 from torch import nn
 
 import pycsgan
-from pycsgan import Decoder, metrics, npgd, operators, pgd
+from pycsgan import Decoder, metrics, npgd, pgd
 from pycsgan.runtime.program import NONE
 
 KINDS = ["mask", "downsample-ragged", "hadamard-listed", "blockwise-ragged", "scaled"]
@@ -83,51 +81,3 @@ def test_a_damaged_description_is_refused(name):
         decoder = Decoder.from_program(replace(program, metadata={"operator": description}))
         with pytest.raises(ValueError, match="damaged"):
             decoder.measure(np.ones(operator.image_shape))
-
-
-def smooth_images(count, shape):
-    noise = np.random.default_rng(0).standard_normal((count, *shape))
-    return (0.5 + gaussian_filter(noise, [0, *(2 * (size > 3) for size in shape)])).astype("f4")
-
-
-def block_matrix(rows, side):
-    return np.random.default_rng(0).standard_normal((rows, side * side))
-
-
-@pytest.mark.parametrize("dense_gain", [True, False], ids=["small", "large"])
-@pytest.mark.parametrize(
-    "A",
-    [
-        operators.pixel_mask((12, 12)),
-        operators.downsample((12, 10, 3), 3),
-        1e-6 * operators.hadamard((16, 16), 30, ordering="zig-zag"),
-        operators.blockwise(block_matrix(5, 5), (12, 11), 5),
-    ],
-    ids=lambda A: A.description["kind"],
-)
-@pytest.mark.filterwarnings("ignore:training did not beat")
-def test_fit_takes_operators(monkeypatch, A, dense_gain):
-    if not dense_gain:
-        monkeypatch.setattr("pycsgan.training.default_method._MOST_DENSE_GAIN", 0)
-        monkeypatch.setattr(operators.Operator, "toarray", None)
-    images = smooth_images(440, A.image_shape)
-    train, test = images[:400], images[400:]
-    decoder = pycsgan.fit(train, A, steps=40, batch_size=8, threads=1, progress=False)
-    result = decoder.decode(decoder.measure(test))
-    errors = metrics.mse(test, result.image)
-    nearest_to_mean = A.least_squares(A.measure(test), near=train.mean(0))
-    assert errors.mean() < 0.8 * metrics.mse(test, nearest_to_mean).mean()
-    # One clean frame in a hundred is taken for a noisy one, and would decide a mean of forty.
-    assert np.median(errors) < 1.3 * decoder.metadata["validation_mse"]
-    assert result.ok.mean() > 0.9
-    assert decoder.program.matrix == NONE
-
-
-@pytest.mark.filterwarnings("ignore:training did not beat", "ignore:8 training images")
-def test_fit_holds_no_matrix_for_a_large_operator_and_knows_its_checkpoint(tmp_path):
-    shape, settings = (128, 128), {"steps": 1, "batch_size": 2, "threads": 1, "progress": False}
-    images, settings["checkpoint"] = smooth_images(8, shape), tmp_path / "run"
-    decoder = pycsgan.fit(images, operators.hadamard(shape, 10_000), **settings)
-    assert max(constant.size for constant in decoder.program.constants) < 100 * math.prod(shape)
-    with pytest.raises(ValueError, match="A"):
-        pycsgan.fit(images, operators.hadamard(shape, 10_000, ordering="zig-zag"), **settings)

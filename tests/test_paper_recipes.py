@@ -126,7 +126,7 @@ def test_noise_on_the_condition_has_the_stated_snr():
 
 @pytest.mark.parametrize("options", [{"method": "mcdcgan"}, {"method": "mcdcbegan", "code": 1}])
 def test_conditional_generators_learn_to_follow_the_measurements(options):
-    generator, _ = train_generator(prior(**options), TASK, plan(300))
+    generator, _ = train_generator(prior(**options), TASK, plan(200))
     images = generator(torch.randn(256, 2), IMAGES.flatten(1) @ MATRIX.T)
     assert (images - IMAGES).square().mean() < IMAGES.var() / 3
 

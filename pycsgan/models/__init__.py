@@ -1,4 +1,4 @@
-"""Plain torch modules: the paper's generators, discriminators and pseudo-inverses."""
+"""Plain torch modules: the NPGD paper's networks, and OneNet's projector."""
 
 from pycsgan.models.began import ConditionalAutoencoder
 from pycsgan.models.channelwise import ChannelwiseDense

@@ -34,8 +34,12 @@ class Projector(nn.Module):
         self.shape = tuple(map(int, shape))
         self.layout = Layout(self.shape)
         self.pixels = float(pixels[0]), float(pixels[1])
-        span = list(self.pixels)
-        self.design = {"shape": self.shape, "network": network, "width": int(width), "pixels": span}
+        self.design = {
+            "shape": self.shape,
+            "network": network,
+            "width": int(width),
+            "pixels": self.pixels,
+        }
         self.inward, self.outward = Rescale(pixels, SIGNED), Rescale(SIGNED, pixels)
         self.network = NETWORKS[network](self.layout.planes, width)
 

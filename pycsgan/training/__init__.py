@@ -1,1 +1,1 @@
-"""Training: one shared loop, the default recipe behind ``pycsgan.fit``, and the paper's recipes."""
+"""Training. `default`, `paper` and `onenet` are the methods, and the rest is what they share."""

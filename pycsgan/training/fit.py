@@ -1,34 +1,31 @@
 """``pycsgan.fit``: from example images and a sensing matrix to a decoder."""
 
-import math
 import os
 import warnings
 from numbers import Number
 from typing import Any
 
-import numpy as np
 import torch
 
-from pycsgan.operators import Operator
-from pycsgan.operators.storage import Sensor, as_sensor
+from pycsgan.operators.storage import as_sensor
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.readout import Readout
-from pycsgan.runtime.sensor import as_images
-from pycsgan.training.default_method import Options, as_matrix, fit_default_method, split
+from pycsgan.runtime.sensor import sensing_matrix
+from pycsgan.training.arguments import require
+from pycsgan.training.default.fit import Options, fit_default_method
 from pycsgan.training.design import design_patterns
+from pycsgan.training.examples import checked_images, split
 from pycsgan.training.isolation import borrowed_torch
 from pycsgan.training.loop import Plan
+from pycsgan.training.metering import as_metered, metering_frames
 from pycsgan.training.noise import SnrDb
 from pycsgan.training.paper import PAPER_METHODS, PaperMethod, fit_paper_method
-from pycsgan.training.windows import reframe, window_sensor
+from pycsgan.training.windows import window_sensor
 
 _METHODS = ("unrolled", *PAPER_METHODS)
 _DEFAULT_MINUTES = 5.0
-_FEWEST_IMAGES, _FEW_IMAGES = 4, 200
-_VALUES_AT_ONCE = 2**21
-_METERED_VALUES = 2**24
-_DIMMEST_LEVEL = 1e-3  # An image that the sensor all but misses is not brightened without end.
+_FEW_IMAGES = 200
 
 
 def fit(
@@ -83,8 +80,8 @@ def fit(
         A decoder on the CPU. With the default method, it is the linear estimate unless training
         beat that on held-out images.
     """
-    if not isinstance(method, PaperMethod) and method not in _METHODS:
-        raise ValueError(f"method must be one of {', '.join(_METHODS)}, not {method!r}")
+    known = isinstance(method, PaperMethod) or method in _METHODS
+    require("method", method, known, f"one of {', '.join(_METHODS)}")
     options = Options(snr_db, iterations, batch_size, latency_ms)
     if minutes is None and steps is None:
         minutes = _DEFAULT_MINUTES
@@ -108,7 +105,7 @@ def fit(
         if order != "C":
             raise ValueError("a learned matrix has no pixel order to state; leave out order")
         kind = "real" if patterns is None else patterns
-        A = design_patterns(split(examples, seed)[1], A, kind, snr_db, seed)
+        A = design_patterns(split(examples, seed).training, A, kind, snr_db, seed)
     elif patterns is not None:
         raise ValueError("patterns describes a matrix to be learned, so A must be the number m")
     window = window_sensor(A, examples.shape[1:]) if method == "unrolled" else None
@@ -122,48 +119,11 @@ def fit(
     readout = Readout.of(Detector() if detector is None else detector, sensor)
     lit, frames = examples, None
     if readout.detector.light != "known":
-        frames = _as_frames(examples, sensor, max(_METERED_VALUES // sensor.shape[1], 1))
-        lit = _as_metered(examples, sensor, readout.metered(sensor, frames.shape[1:], frames))
+        frames = metering_frames(examples, sensor)
+        lit = as_metered(examples, sensor, readout.metered(sensor, frames.shape[1:], frames))
     if method == "unrolled":
         with borrowed_torch(torch.device("cpu"), threads):
             decoder = fit_default_method(lit, sensor, window, readout.detector, plan, options)
     else:
-        decoder = fit_paper_method(method, lit, as_matrix(sensor), plan)
+        decoder = fit_paper_method(method, lit, sensing_matrix(sensor, lit.shape[1:]), plan)
     return decoder.with_detector(detector, images=frames)
-
-
-def checked_images(images: Any) -> np.ndarray:
-    examples = as_images(images)
-    if examples.ndim < 2 or len(examples) < _FEWEST_IMAGES or examples.size == 0:
-        raise ValueError(
-            f"images must have shape (N, *image) with N at least {_FEWEST_IMAGES}; "
-            f"got {examples.shape}"
-        )
-    finite = np.isfinite(examples).all(axis=tuple(range(1, examples.ndim)))
-    if not finite.all():
-        raise ValueError(f"images must be finite; image {finite.argmin()} holds NaN or infinity")
-    return examples
-
-
-def _as_frames(examples: np.ndarray, sensor: Sensor, most: int | None = None) -> np.ndarray:
-    """The examples; or if the sensor's frames have another size, up to `most` made from them."""
-    if not isinstance(sensor, Operator) or examples.shape[1:] == sensor.image_shape:
-        return examples
-    return reframe(torch.tensor(examples[:most]), sensor.image_shape, most).numpy()
-
-
-def _as_metered(examples: np.ndarray, sensor: Sensor, readout: Readout) -> np.ndarray:
-    """Each image at the brightness that its readings will have once the light is divided out.
-
-    For an image that holds several frames, that is their mean: one of them may be all but black.
-    """
-    assert readout.meter is not None
-    count = math.ceil(max(len(examples) * sensor.shape[1], examples.size) / _VALUES_AT_ONCE)
-    levels = []
-    for part in np.array_split(examples, min(count, len(examples))):
-        frames = _as_frames(part, sensor).reshape(-1, sensor.shape[1])
-        level = readout.meter(frames.astype(np.float64) @ sensor.T)
-        levels.append(level.reshape(-1, len(part), 1).mean(0))
-    divisors = np.maximum(np.concatenate(levels), _DIMMEST_LEVEL).astype(np.float32)
-    scaled: np.ndarray = examples.reshape(len(examples), -1) / divisors
-    return scaled.reshape(examples.shape)

@@ -13,8 +13,6 @@ import torch
 @contextmanager
 def borrowed_torch(device: torch.device, threads: int | None = None) -> Iterator[None]:
     """Train repeatably on `device`, then restore the caller's random state and settings."""
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads must be at least 1, not {threads}")
     gpus = [device.index] if device.type == "cuda" else []
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(gpus))

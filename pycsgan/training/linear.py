@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -9,11 +10,11 @@ import torch
 from torch import Tensor
 
 from pycsgan.operators.maps import LinearMap, as_map
+from pycsgan.training.examples import in_parts, mean_image
 from pycsgan.training.noise import NoiseLevels, SnrDb
 
 Map = TypeVar("Map", Tensor, LinearMap)
 
-_PIXELS_AT_ONCE = 2**21  # Bounds the float64 temporaries.
 _SHRINKAGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 0.6, 1.0)
 _PROBES = 8
 # The share of a typical variance that is added to each, so that float32's rounding is not inverted.
@@ -22,9 +23,10 @@ _LEAST_VARIANCE = 1e-8
 
 @dataclass(frozen=True)
 class Spectrum:
-    """The readings' principal axes, from which the Wiener gain follows for any white noise.
+    """Axes along which readings are taken to be uncorrelated: their principal axes, or stand-ins.
 
-    For noise of variance s, it is `gain @ diag(variances / (variances + s)) @ axes`.
+    For white noise of variance s, the Wiener gain is then
+    `gain @ diag(variances / (variances + s)) @ axes`.
     """
 
     axes: LinearMap
@@ -49,19 +51,20 @@ class LinearModel(Generic[Map]):
     noise: NoiseLevels
     spectrum: Spectrum
 
+    @cached_property
+    def mean_readings(self) -> Tensor:
+        return self.matrix @ self.mean
+
     @property
     def start(self) -> tuple[Map, Tensor]:
         """The weight and bias that map readings to the linear estimate."""
-        return self.gain, self.mean - self.gain @ (self.matrix @ self.mean)
+        return self.gain, self.mean - self.gain @ self.mean_readings
 
     @property
     def standardiser(self) -> tuple[Tensor, Tensor]:
         """The weight and bias that map readings to zero mean and unit covariance."""
-        return self.whitening, -self.whiten(self.matrix @ self.mean)
-
-    def whiten(self, y: Tensor) -> Tensor:
-        """Apply `whitening` to readings, (m,) or (B, m)."""
-        return y * self.whitening if self.whitening.ndim == 1 else y @ self.whitening.T
+        weight, mean = self.whitening, self.mean_readings
+        return weight, -(mean * weight if weight.ndim == 1 else mean @ weight.T)
 
     @property
     def noise_gain(self) -> float:
@@ -70,16 +73,6 @@ class LinearModel(Generic[Map]):
             return self.gain.square().sum(1).mean().sqrt().item()
         noise = torch.randn(_PROBES, len(self.matrix), generator=torch.Generator().manual_seed(0))
         return float(self.gain.apply(noise.double()).square().mean().sqrt())
-
-
-def in_parts(images: Tensor) -> Sequence[Tensor]:
-    """Split images into batches that are small enough to widen to float64."""
-    return images.split(max(1, _PIXELS_AT_ONCE // images[0].numel()))
-
-
-def mean_image(parts: Sequence[Tensor]) -> Tensor:
-    """Average the batches from `in_parts`, in float64."""
-    return torch.stack([part.double().sum(0) for part in parts]).sum(0) / sum(map(len, parts))
 
 
 def fit_linear(
@@ -154,7 +147,7 @@ def _stationary_covariance_times(matrix: Tensor, power: Tensor) -> Tensor:
         torch.fft.ifftn(
             torch.fft.fftn(rows.view(-1, *power.shape), dim=axes) * power, dim=axes
         ).real
-        for rows in matrix.split(max(1, _PIXELS_AT_ONCE // power.numel()))
+        for rows in in_parts(matrix)
     ]
     return torch.cat(filtered).flatten(1).T
 

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from pycsgan.training.arguments import require, require_count
 from pycsgan.training.checkpoint import Checkpoint, History
 from pycsgan.training.isolation import borrowed_torch, deferred_signals, reseed
 from pycsgan.training.parallel import Team, join_team
@@ -47,12 +47,12 @@ class Plan:
             raise ValueError(
                 f"give one of minutes and steps, not minutes={self.minutes}, steps={self.steps}"
             )
-        if self.minutes is not None and not 0 < self.minutes < math.inf:
-            raise ValueError(f"minutes must be positive and finite, not {self.minutes}")
-        if self.steps is not None and not (isinstance(self.steps, Integral) and self.steps > 0):
-            raise ValueError(f"steps must be a positive integer, not {self.steps!r}")
-        if not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise ValueError(f"seed must be a non-negative integer, not {self.seed!r}")
+        if self.minutes is not None:
+            require("minutes", self.minutes, 0 < self.minutes < math.inf, "positive and finite")
+        for name, count in (("steps", self.steps), ("threads", self.threads)):
+            if count is not None:
+                require_count(name, count)
+        require_count("seed", self.seed, least=0)
         for name in ("checkpoint", "report"):
             # Missing folders are created, and must not end up under one that is called "~".
             if (path := getattr(self, name)) is not None:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,9 @@ from torch import Tensor
 from pycsgan.models.layers import UNIT
 from pycsgan.models.layout import Layout
 from pycsgan.models.projector import Projector
+from pycsgan.training.arguments import require, require_count
 from pycsgan.training.checkpoint import History
-from pycsgan.training.fit import checked_images
+from pycsgan.training.examples import checked_images, split
 from pycsgan.training.loop import Plan, train
 from pycsgan.training.onenet.recipes import (
     SPECIAL_WEIGHTS,
@@ -105,11 +105,12 @@ def train_network(
 
     `images` is (N, *shape) in float32, or in uint8 to stand for [0, 1] in less memory.
     """
-    if preset not in PRESETS:
-        raise ValueError(f"preset must be one of {', '.join(PRESETS)}, not {preset!r}")
+    require("preset", preset, preset in PRESETS, f"one of {', '.join(PRESETS)}")
     recipe = PRESETS[preset]
-    width = _count("width", recipe.width if width is None else width)
-    batch_size = _count("batch_size", recipe.batch_size if batch_size is None else batch_size)
+    width = recipe.width if width is None else width
+    batch_size = recipe.batch_size if batch_size is None else batch_size
+    require_count("width", width, least=2)
+    require_count("batch_size", batch_size, least=2)
     low, high = float(images.min()), float(images.max())
     if low == high:
         raise ValueError(f"every pixel of the images is {low}; there is nothing to learn")
@@ -120,27 +121,21 @@ def train_network(
             f"a projector takes at most {_TILE} channels, but images of shape {layout.shape} have "
             f"{layout.planes[0]}; put the channels first, or last if there are at most four"
         )
-    shuffled = layout.to_planes(images)[np.random.default_rng(plan.seed).permutation(len(images))]
-    held_out = min(round(len(shuffled) ** 0.6), _MOST_HELD_OUT)
+    examples = split(images.numpy(), plan.seed, _MOST_HELD_OUT)
+    training = layout.to_planes(examples.training)
     lesson = Lesson(
         tile=tuple(min(size, _TILE) for size in layout.shape),
         pixels=UNIT if in_bytes else (low, high),
         stored=(0, 255) if in_bytes else (low, high),
-        held_out=shuffled[:held_out],
-        training_images=len(shuffled) - held_out,
-        width=width,
-        batch_size=batch_size,
+        held_out=layout.to_planes(examples.held_out),
+        training_images=len(training),
+        width=int(width),
+        batch_size=int(batch_size),
         spoil=recipe.perturb if specialty is None else specialty.spoil,
         weights=LossWeights() if specialty is None else SPECIAL_WEIGHTS,
         settings={} if specialty is None else specialty.settings,
     )
     trained, history = train(
-        lambda: recipe(lesson), shuffled[held_out:], plan, batch_size=batch_size, name=name
+        lambda: recipe(lesson), training, plan, batch_size=batch_size, name=name
     )
     return trained.finished(), history
-
-
-def _count(name: str, value: Any) -> int:
-    if not (isinstance(value, Integral) and int(value) > 1):
-        raise ValueError(f"{name} must be an integer of at least 2, not {value!r}")
-    return int(value)

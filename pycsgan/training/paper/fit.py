@@ -16,7 +16,8 @@ from pycsgan.runtime.decoder import Decoder
 from pycsgan.solvers.descent import Descent
 from pycsgan.solvers.npgd import Projector, build_npgd
 from pycsgan.solvers.pgd import build_hybrid
-from pycsgan.solvers.unusual import Usual, usual_limit
+from pycsgan.solvers.unusual import Usual
+from pycsgan.training.limits import usual_limit
 from pycsgan.training.linear import fit_linear
 from pycsgan.training.loop import Plan
 from pycsgan.training.paper.options import PaperMethod, Prior
@@ -99,7 +100,8 @@ def _usual_readings(examples: Tensor, matrix: np.ndarray, prior: Prior, seed: in
     weight, bias = (part.numpy() for part in linear.standardiser)
     clean = shuffled[:count].flatten(1).numpy() @ matrix.T
     y = random.normal(clean, linear.noise.rms)
-    return weight, bias, usual_limit(np.square(y @ weight.T + bias).sum(1))
+    distances = np.square(y @ weight.T + bias).sum(1)
+    return weight, bias, usual_limit(torch.from_numpy(distances), count)
 
 
 def _stage_plan(plan: Plan, name: str, share: float, suffix: str = "") -> Plan:

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Literal
+
+from pycsgan.training.arguments import require, require_count
 
 # For each method, the latent size and the width when they are not given.
 _SIZES = {
@@ -14,15 +15,6 @@ _SIZES = {
     "vae": (20, 500),
 }
 PAPER_METHODS = tuple(_SIZES)
-
-
-def _require(name: str, value: object, holds: bool, expected: str) -> None:
-    if not holds:
-        raise ValueError(f"{name} must be {expected}, not {value!r}")
-
-
-def _require_count(name: str, value: int, least: int) -> None:
-    _require(name, value, isinstance(value, Integral) and value >= least, f"an integer >= {least}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +28,9 @@ class Optimizer:
     """Let the rate fall linearly to zero over the second half of the run."""
 
     def __post_init__(self) -> None:
-        _require("lr", self.lr, 0 < self.lr < math.inf, "positive")
-        _require("beta1", self.beta1, 0 <= self.beta1 < 1, "in [0, 1)")
-        _require_count("batch_size", self.batch_size, 2)
+        require("lr", self.lr, 0 < self.lr < math.inf, "positive")
+        require("beta1", self.beta1, 0 <= self.beta1 < 1, "in [0, 1)")
+        require_count("batch_size", self.batch_size, 2)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,20 +57,20 @@ class Prior:
     """BEGAN: the width of the auto-encoder's bottleneck."""
 
     def __post_init__(self) -> None:
-        _require("method", self.method, self.method in _SIZES, f"one of {', '.join(_SIZES)}")
+        require("method", self.method, self.method in _SIZES, f"one of {', '.join(_SIZES)}")
         for name, default in zip(("latent", "width"), _SIZES[self.method], strict=True):
-            _require_count(name, getattr(self, name), 0)
+            require_count(name, getattr(self, name), 0)
             object.__setattr__(self, name, getattr(self, name) or default)
         if (snr := self.condition_snr_db) is not None:
             ordered = len(snr) == 2 and -math.inf < snr[0] <= snr[1] < math.inf
-            _require("condition_snr_db", snr, ordered, "a finite (lowest, highest)")
-            _require("method", self.method, self.conditional, "conditional for condition_snr_db")
+            require("condition_snr_db", snr, ordered, "a finite (lowest, highest)")
+            require("method", self.method, self.conditional, "conditional for condition_snr_db")
         if self.mismatch:
-            _require("method", self.method, self.method == "mcdcgan", "mcdcgan for mismatch")
-        _require("gamma", self.gamma, 0 <= self.gamma <= 1, "in [0, 1]")
-        _require("gain", self.gain, 0 <= self.gain < math.inf, "at least 0")
-        _require("norm", self.norm, self.norm in ("l1", "l2"), "'l1' or 'l2'")
-        _require_count("code", self.code, 1)
+            require("method", self.method, self.method == "mcdcgan", "mcdcgan for mismatch")
+        require("gamma", self.gamma, 0 <= self.gamma <= 1, "in [0, 1]")
+        require("gain", self.gain, 0 <= self.gain < math.inf, "at least 0")
+        require("norm", self.norm, self.norm in ("l1", "l2"), "'l1' or 'l2'")
+        require_count("code", self.code, 1)
 
     @property
     def conditional(self) -> bool:
@@ -100,12 +92,12 @@ class Inverse:
 
     def __post_init__(self) -> None:
         for name in ("noise", "latent_weight"):
-            _require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
+            require(name, getattr(self, name), 0 <= getattr(self, name) < math.inf, "at least 0")
 
     def check_suits(self, prior: Prior) -> None:
         """Refuse a conditional inverse for a generator that belongs to no matrix."""
         suits = prior.conditional or not self.conditional
-        _require("method", prior.method, suits, "mcdcgan or mcdcbegan for a conditional inverse")
+        require("method", prior.method, suits, "mcdcgan or mcdcbegan for a conditional inverse")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,9 +113,9 @@ class PaperMethod:
     """PGD iterations to run after NPGD's, which makes the hybrid that the paper proposes."""
 
     def __post_init__(self) -> None:
-        _require_count("iterations", self.iterations, 1)
-        _require_count("refinements", self.refinements, 0)
-        _require("step", self.step, self.step is None or 0 < self.step < math.inf, "positive")
+        require_count("iterations", self.iterations, 1)
+        require_count("refinements", self.refinements, 0)
+        require("step", self.step, self.step is None or 0 < self.step < math.inf, "positive")
         self.inverse.check_suits(self.prior)
 
     @classmethod

@@ -11,16 +11,12 @@ from pycsgan.operators import Operator
 from pycsgan.operators.grid import Grid
 from pycsgan.operators.maps import Diagonal, Gather, LinearMap, Matrix, Sum, chain, entries
 from pycsgan.operators.matrices import BlockGroup, block_groups
-from pycsgan.training.linear import LinearModel, Spectrum, fit_linear, in_parts, mean_image
+from pycsgan.training.examples import Examples, in_parts, mean_image
+from pycsgan.training.linear import LinearModel, Spectrum, fit_linear
 from pycsgan.training.noise import NoiseLevels, SnrDb
 
-
-@dataclass(frozen=True)
-class Examples:
-    """Images of one shape."""
-
-    training: Tensor
-    held_out: Tensor
+_MOST_LAG = 4  # A pixel's neighbour in the same channel is this near, even with colour last.
+_LEAST_CORRELATION = 0.5
 
 
 @dataclass(frozen=True)
@@ -56,6 +52,11 @@ def fit_structured(
         mapped = centred if linear is None else map(linear.apply, centred)
         return sum((rows.square().sum(0) for rows in mapped), torch.tensor(0.0)) / len(images)
 
+    def believed(linear: LinearMap) -> np.ndarray:
+        """A direction in which the few training images happen to agree may still vary."""
+        power = variances(linear).numpy()
+        return power + power.mean() / len(images)
+
     spread = variances(operator)
     if not spread.any():
         raise ValueError("the images all give the same readings, so there is nothing to learn")
@@ -66,15 +67,44 @@ def fit_structured(
     if operator.description["kind"] == "blockwise":
         gain, spectrum = _by_blocks(examples, operator, snr_db, windows)
     else:
-        left, values, right = vars(operator.factors).values()
-        # A direction in which the few training images happen to agree is still to be believed.
-        power = variances(right).numpy()
-        power += power.mean() / len(images)
+        factors = operator.factors
+        left, values, right = factors.left, factors.values, factors.right
+        power = believed(right)
         gain = chain(left, Diagonal(power * values / (power * values**2 + noise.usual**2)), right.T)
-        spectrum = Spectrum(left, power * values**2, chain(Diagonal(1 / values), right.T))
+        back = chain(Diagonal(1 / values), right.T)
+        turn = _sums_and_differences(left.apply(operator.apply(sample - mean)))
+        if turn is None:
+            spectrum = Spectrum(left, power * values**2, back)
+        else:
+            along = believed(chain(right, Diagonal(values), turn))
+            spectrum = Spectrum(chain(left, turn), along, chain(turn, back))
     whitening = (spread + spread.mean() / len(images) + noise.rms**2).rsqrt()
     deviation = variances(None).mean().sqrt().item()
     return LinearModel(operator, mean, deviation, gain, whitening, noise, spectrum)
+
+
+def _sums_and_differences(departures: Tensor) -> LinearMap | None:
+    """Turns pairs of neighbouring readings into their sum and difference, if they are alike.
+
+    Noise is judged in the directions in which readings vary least. Pixels all vary as much as one
+    another, so without their differences a bright frame could not be told from a noisy one. The map
+    is orthogonal, and its own inverse.
+    """
+    count = departures.shape[1]
+
+    def covariance(lag: int) -> float:
+        return (departures[:, lag:] * departures[:, : count - lag]).mean().item()
+
+    lag = max(range(1, min(_MOST_LAG, count // 2) + 1), key=covariance, default=None)
+    if lag is None or covariance(lag) <= _LEAST_CORRELATION * covariance(0):
+        return None
+    places = np.arange(count)
+    sign = np.where(places // lag % 2, -1, 1)
+    partner = places + lag * sign
+    paired = partner < count
+    own = Diagonal(np.where(paired, sign * 0.5**0.5, 1))
+    other = Gather(np.where(paired, partner, -1), count)
+    return Sum([own, chain(other, Diagonal(np.full(count, 0.5**0.5)))])
 
 
 def _blocks(images: Tensor, group: BlockGroup) -> Tensor:

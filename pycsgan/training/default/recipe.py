@@ -8,11 +8,11 @@ from torch import Tensor
 
 from pycsgan.models.layout import Layout
 from pycsgan.models.unrolled import Architecture
-from pycsgan.training.iterations import Iterations
-from pycsgan.training.problem import Problem
+from pycsgan.training.default.iterations import Iterations
+from pycsgan.training.default.problem import Problem
+from pycsgan.training.default.soap import Soap
+from pycsgan.training.default.symmetries import augment, find_symmetries
 from pycsgan.training.recipe import Batch, Recipe
-from pycsgan.training.soap import Soap
-from pycsgan.training.symmetries import augment, find_symmetries
 from pycsgan.training.windows import random_windows
 
 _LEARNING_RATE = 3e-3

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import cast
 
@@ -18,17 +18,20 @@ from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.latency import benchmark
 from pycsgan.runtime.readout import Readout
-from pycsgan.training.architecture import Task, check_frame, choose_architecture
+from pycsgan.runtime.sensor import sensing_matrix
+from pycsgan.training.arguments import require, require_count
 from pycsgan.training.checkpoint import saved_settings
-from pycsgan.training.export import export_program
-from pycsgan.training.iteration_writer import IterationWriter
-from pycsgan.training.linear import LinearModel, fit_linear, in_parts, mean_image
+from pycsgan.training.default.architecture import Task, check_frame, choose_architecture
+from pycsgan.training.default.export import export_program
+from pycsgan.training.default.iteration_writer import IterationWriter
+from pycsgan.training.default.problem import Problem
+from pycsgan.training.default.recipe import UnrolledRecipe
+from pycsgan.training.default.structured import Windows, fit_structured
+from pycsgan.training.examples import Examples, in_parts, mean_image, split
+from pycsgan.training.linear import LinearModel, fit_linear
 from pycsgan.training.loop import Plan, train
 from pycsgan.training.noise import LEAST_SNR_DB, MOST_SNR_DB, NoiseShape, SnrDb
 from pycsgan.training.parallel import join_team
-from pycsgan.training.problem import Problem
-from pycsgan.training.structured import Examples, Windows, fit_structured
-from pycsgan.training.unrolled import UnrolledRecipe
 from pycsgan.training.windows import in_pieces, reframe
 
 # The linear estimate factors m x m matrices, and holds several float64 ones of the size of A.
@@ -54,20 +57,17 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, bool):
-                raise ValueError(f"{name} must be a number, not {value}")
+            require(name, value, not isinstance(value, bool), "a number")
         snr_db, latency = self.snr_db, self.latency_ms
         stated = isinstance(snr_db, Real) and LEAST_SNR_DB <= float(snr_db) <= MOST_SNR_DB
-        if not stated and snr_db not in (None, "high"):
-            raise ValueError(
-                f"snr_db must be from {LEAST_SNR_DB} to {MOST_SNR_DB}, 'high' or None; "
-                f"got {snr_db!r}"
-            )
+        expected = f"from {LEAST_SNR_DB} to {MOST_SNR_DB}, 'high' or None"
+        require("snr_db", snr_db, stated or snr_db in (None, "high"), expected)
         for name, count in (("iterations", self.iterations), ("batch_size", self.batch_size)):
-            if count is not None and not (isinstance(count, Integral) and count > 0):
-                raise ValueError(f"{name} must be a positive integer, not {count!r}")
-        if latency is not None and not (isinstance(latency, Real) and latency > 0):
-            raise ValueError(f"latency_ms must be a positive number, not {latency!r}")
+            if count is not None:
+                require_count(name, count)
+        if latency is not None:
+            positive = isinstance(latency, Real) and latency > 0
+            require("latency_ms", latency, positive, "a positive number")
 
 
 def fit_default_method(
@@ -81,9 +81,9 @@ def fit_default_method(
     """Train on whole images, or with a `window` of the sensor on parts of them."""
     frame = examples.shape[1:] if window is None else cast(Operator, sensor).image_shape
     check_frame(frame)
-    held_out, training = split(examples, plan.seed)
+    whole = taught = split(examples, plan.seed)
+    training, held_out = whole.training, whole.held_out
     bounds = _saturation(training)
-    whole = taught = Examples(training, held_out)
     windows = None
     if window is not None:
         taught = _reframed(whole, window.image_shape, _MOMENT_VALUES)
@@ -125,18 +125,6 @@ def fit_default_method(
     facts = {"images": len(examples), "steps": history.steps, "seed": int(plan.seed)}
     program = export_program(problem, model, sensor, whole.training, facts)
     return Decoder.from_program(program, threads=plan.threads)
-
-
-def split(examples: np.ndarray, seed: int) -> tuple[Tensor, Tensor]:
-    """Hold out N^0.6 images: 6 of 20, 63 of 1,000 and 736 of 60,000."""
-    shuffled = examples[np.random.default_rng(seed).permutation(len(examples))]
-    images = torch.from_numpy(np.ascontiguousarray(shuffled))
-    count = round(len(images) ** 0.6)
-    return images[:count], images[count:]
-
-
-def as_matrix(sensor: Sensor) -> np.ndarray:
-    return sensor.toarray() if isinstance(sensor, Operator) else sensor
 
 
 def _batch_size(sensor: Sensor, window: Operator | None) -> int:
@@ -189,7 +177,8 @@ def _linear_model(
         windows is not None or len(sensor) * max(sensor.shape) > _MOST_DENSE_GAIN
     ):
         return fit_structured(images, sensor, snr_db, windows)
-    return fit_linear(images.training, images.held_out, torch.tensor(as_matrix(sensor)), snr_db)
+    matrix = torch.tensor(sensing_matrix(sensor, images.training.shape[1:]))
+    return fit_linear(images.training, images.held_out, matrix, snr_db)
 
 
 def _architecture(

@@ -23,10 +23,10 @@ from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.program import NONE, Op, Status
 from pycsgan.solvers.iteration import readings
 from pycsgan.solvers.unusual import flag_above
+from pycsgan.training.default.problem import Problem
+from pycsgan.training.limits import usual_limit
 from pycsgan.training.noise import contrast
-from pycsgan.training.problem import Problem
 
-_USUAL_SHARE = 0.999
 # Shares of the mean contrast. A dim frame's misfit is judged as if it had one of the allowances
 # more, and a misfit or a contrast below the least may be only rounding.
 _DIM_ALLOWANCES, _LEAST_MISFIT, _LEAST_CONTRAST = (0.3, 0.1, 0.03), 1e-4, 1e-9
@@ -52,19 +52,11 @@ class _Scores:
         return (self.misfit / (self.contrast + allowance)).clamp(min=_LEAST_MISFIT)
 
     def limit(self, values: Tensor) -> float:
-        """A value that new frames rarely pass.
-
-        Few images show little of the tail, so the limit moves out by some deviations of the
-        values' logarithms: 3 for 6 images, 0.6 for 63, and 0.1 for 736.
-        """
-        logs = values.double().clamp(min=1e-30).log()
-        margin = 10 / self.images ** (2 / 3) * min(logs.std().item(), 1.0)
-        # The last term is for values that never vary, which rounding must not push over.
-        return math.exp(logs.quantile(_USUAL_SHARE).item() + margin + 0.01)
+        return usual_limit(values, self.images)
 
 
 class TrustChecks:
-    """Make it before the solver's instructions are written, and call `finish` after them."""
+    """The checks for the solver that `builder` holds, calibrated on the problem's images."""
 
     def __init__(self, builder: ProgramBuilder, problem: Problem, training: Tensor) -> None:
         self._builder, self._problem = builder, problem
@@ -76,14 +68,14 @@ class TrustChecks:
         self._unit = max(contrast(y).mean().item(), problem.noise.tolerated**2)
         mean = y.mean(0)
         self._brightness = mean / (y @ mean).square().mean().sqrt() if mean.any() else mean
-        # `evaluation` reads the whitening from the program's first sum of squares.
+        # `evaluation.usual` reads the whitening back from the check on this distance.
         weight, bias = (part.numpy() for part in problem.data.linear.standardiser)
         whitened = graph.dense(readings(builder), Diagonal(weight) if weight.ndim == 1 else weight)
         distance = graph.sum_squares(graph.affine(whitened, shift=bias))
         self._distance = emit(builder, distance)[0].buffer
 
-    def finish(self, misfit: int) -> None:
-        """Writes the checks. `misfit` is the buffer of `y - A x` for the last projected image."""
+    def write(self, misfit: int) -> None:
+        """`misfit` is the buffer of `y - A x` for the last projected image."""
         builder, y, count = self._builder, self._builder.readings, len(self._builder.matrix)
         unexplained = self._mean_square(misfit)
         run = self._probe(unexplained)

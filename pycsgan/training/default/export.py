@@ -10,12 +10,12 @@ from torch import Tensor
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.program import Op, Program
-from pycsgan.training.iteration_writer import IterationWriter
-from pycsgan.training.iterations import Iterations
+from pycsgan.training.default.iteration_writer import IterationWriter
+from pycsgan.training.default.iterations import Iterations
+from pycsgan.training.default.problem import Problem
+from pycsgan.training.default.steps import NoiseAwareSteps
+from pycsgan.training.default.trust import TrustChecks
 from pycsgan.training.noise import contrast
-from pycsgan.training.problem import Problem
-from pycsgan.training.steps import NoiseAwareSteps
-from pycsgan.training.trust import TrustChecks
 
 _ROUNDING = 1e-9  # A share of the images' variance that float32 alone may get wrong.
 _CHECKED_POWERS = (1, 0.3, 0.1, 0.01)  # Shares of the tolerated noise: about 10, 15, 20 and 30 dB.
@@ -41,7 +41,6 @@ def export_program(
             stacklevel=4,
         )
     builder = ProgramBuilder(sensor, problem.shape)
-    checks = TrustChecks(builder, problem, training)
     if model is None:
         image = problem.data.write_start(builder)
         builder.write(Op.SNAPSHOT, src=image)
@@ -49,7 +48,7 @@ def export_program(
     else:
         image, misfit = IterationWriter(builder, model, problem.data).write()
     builder.write(Op.SNAPSHOT, src=image)
-    checks.finish(misfit)
+    TrustChecks(builder, problem, training).write(misfit)
     linear_mse, mse = (e.mean().item() * problem.deviation**2 for e in (linear_errors, errors))
     metadata = {
         "solver": "npgd",

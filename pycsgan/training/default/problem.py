@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.models.unrolled import Architecture, Networks
-from pycsgan.training.iterations import Iterations, Units
+from pycsgan.training.default.iterations import Iterations, Units
+from pycsgan.training.default.steps import FixedSteps, NoiseAwareSteps
 from pycsgan.training.linear import LinearModel
 from pycsgan.training.noise import Draw, NoiseShape
-from pycsgan.training.steps import FixedSteps, NoiseAwareSteps
 
 _TABLED_LEVELS = 9
 _VALUES_AT_ONCE = 2**16

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from pycsgan.models.unrolled import CodeInverse, Networks
+from pycsgan.training.default.steps import DataSteps
 from pycsgan.training.precision import fast_products
-from pycsgan.training.steps import DataSteps
 
 LATER_MISFIT_GAIN = 3.0  # A projected image explains most of the whitened readings.
 PLACE_GAIN = 3.0

@@ -32,9 +32,7 @@ class DataSteps(nn.Module, ABC):
     def __init__(self, linear: LinearModel) -> None:
         super().__init__()
         self.linear = linear
-        self._hold(
-            matrix=linear.matrix, mean=linear.mean, mean_readings=linear.matrix @ linear.mean
-        )
+        self._hold(matrix=linear.matrix, mean=linear.mean, mean_readings=linear.mean_readings)
 
     def measure(self, x: Tensor) -> Tensor:
         return x @ self.matrix.T
@@ -59,7 +57,7 @@ class DataSteps(nn.Module, ABC):
 
     def write_departure(self, builder: ProgramBuilder) -> int:
         """Gives the buffer of `y - A mean`, which the builder writes only once."""
-        expected = builder.matrix @ self.linear.mean.numpy()
+        expected = self.linear.mean_readings.numpy()
         return builder.compute(Op.MAP, len(expected), builder.readings, bias=-expected)
 
     @abstractmethod
@@ -116,7 +114,7 @@ class FixedSteps(DataSteps):
 class NoiseAwareSteps(DataSteps):
     """Wiener steps for the noise that each frame's misfit shows.
 
-    Along each principal axis of the readings, of variance λ, a step keeps λ / (λ + ρ) of the
+    Along each axis of the readings' spectrum, of variance λ, a step keeps λ / (λ + ρ) of the
     misfit. With q the misfit's mean square along the quietest axes, ρ = slope * (q - threshold),
     or zero. So clean readings are matched exactly, and noisy ones only as far as they deserve.
     Where the networks would only guess, the first ρ is above `loudest`, and the linear estimate is
@@ -128,7 +126,8 @@ class NoiseAwareSteps(DataSteps):
 
     def __init__(self, linear: LinearModel, held_out: Tensor) -> None:
         super().__init__(linear)
-        self.axes, variances, self.gain = vars(linear.spectrum).values()
+        spectrum = linear.spectrum
+        self.axes, variances, self.gain = spectrum.axes, spectrum.variances, spectrum.gain
         # In these units no value depends on the user's, and none nears the ends of float32.
         self.unit = float(np.mean(variances)) ** 0.5
         scaled = torch.from_numpy(variances / self.unit**2)

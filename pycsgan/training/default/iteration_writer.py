@@ -10,8 +10,8 @@ from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.lowering.emit import emit
 from pycsgan.models.unrolled import SLOPE, LocalProjector
 from pycsgan.runtime.program import FULL_PRECISION, NONE, Activation, Geometry, Op
-from pycsgan.training.iterations import LATER_MISFIT_GAIN, PLACE_GAIN, Iterations, Units
-from pycsgan.training.steps import DataSteps
+from pycsgan.training.default.iterations import LATER_MISFIT_GAIN, PLACE_GAIN, Iterations, Units
+from pycsgan.training.default.steps import DataSteps
 
 
 class IterationWriter:
