@@ -19,7 +19,7 @@ from pycsgan.runtime.sensor import as_images
 __all__ = ["add_noise", "mse", "psnr", "residual", "squared_error", "ssim"]
 
 _PIXELS_AT_ONCE = 2**18  # Bounds the float64 temporaries, however many images there are.
-_SSIM_WINDOW, _SSIM_SIGMA = 11, 1.5  # Wang, Bovik, Sheikh and Simoncelli's Gaussian window.
+SSIM_WINDOW, _SSIM_SIGMA = 11, 1.5  # Wang, Bovik, Sheikh and Simoncelli's Gaussian window.
 _MOST_CHANNELS = 4
 
 
@@ -58,17 +58,17 @@ def ssim(truth: Any, estimate: Any, *, peak: float, channel_axis: int | None = N
                 f"from 1 to {truth.ndim - 1}; got {channel_axis}"
             )
         axes = [axis for axis in axes if axis != channel_axis % truth.ndim]
-    if not axes or min(truth.shape[axis] for axis in axes) < _SSIM_WINDOW:
+    if not axes or min(truth.shape[axis] for axis in axes) < SSIM_WINDOW:
         raise ValueError(
-            f"SSIM needs images at least {_SSIM_WINDOW} pixels on each side; got {truth.shape[1:]}"
+            f"SSIM needs images at least {SSIM_WINDOW} pixels on each side; got {truth.shape[1:]}"
         )
-    window = np.exp(-0.5 * ((np.arange(_SSIM_WINDOW) - _SSIM_WINDOW // 2) / _SSIM_SIGMA) ** 2)
+    window = np.exp(-0.5 * ((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) / _SSIM_SIGMA) ** 2)
     window /= window.sum()
     c1, c2 = (0.01 * peak) ** 2, (0.03 * peak) ** 2
 
     def local_mean(x: np.ndarray) -> np.ndarray:
         for axis in axes:
-            x = sliding_window_view(x, _SSIM_WINDOW, axis=axis) @ window
+            x = sliding_window_view(x, SSIM_WINDOW, axis=axis) @ window
         return x
 
     def similarity(a: np.ndarray, b: np.ndarray) -> np.ndarray:

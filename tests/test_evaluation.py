@@ -167,3 +167,8 @@ def test_signals_in_other_units_and_a_decoder_with_no_linear_estimate(tmp_path):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_misspelt_option_is_refused_even_where_it_would_not_be_used():
+    with pytest.raises(TypeError, match="snr_db"):
+        evaluate(DECODER, frames=Y, snr_db=[10])

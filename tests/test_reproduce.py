@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from pycsgan.cli import reproduce as command
-from pycsgan.experiments import datasets, evaluation, presets, tables
+from pycsgan.experiments import datasets, presets, scoring, tables
 from pycsgan.experiments.reproduce import reproduce
 from pycsgan.experiments.study import Solver
 from pycsgan.experiments.workshop import Workshop
@@ -113,7 +113,7 @@ def test_table_holds_what_the_papers_iteration_gives(workshop):
 
 
 def test_report_divides_the_right_way_round(workshop):
-    results = {curve: evaluation.score_curve(workshop, curve) for curve in workshop.study.curves}
+    results = {curve: scoring.score_curve(workshop, curve) for curve in workshop.study.curves}
     for curve, by_snr in results.items():
         error = (1 if curve.solver == Solver.PGD else 7) * (3 if curve.model.name == "DCGAN" else 1)
         for snr, scores in by_snr.items():
@@ -141,7 +141,7 @@ def test_kept_scores_are_not_reused_for_other_settings(workshop, tmp_path):
     def error(**changes):
         study = replace(workshop.study, **changes)
         other = Workshop(study, workshop.data, tmp_path, threads=1, progress=False)
-        return evaluation.score_curve(other, curve)[0].error
+        return scoring.score_curve(other, curve)[0].error
 
     first = error()
     assert not np.array_equal(error(inner=3), first)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from pycsgan.evaluation.quality import LINEAR, Quality
+from pycsgan.evaluation.baselines import LINEAR, WAVELET
+from pycsgan.evaluation.quality import DECODER, Quality
 from pycsgan.files.pictures import Levels, channels_last, natural_levels, to_bytes
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ table { border-collapse: collapse } th { font-weight: 500; text-align: left; pad
 @media print { body { margin: 0 auto } }
 """
 # Okabe and Ito's colours, which differ for every kind of colour vision.
-_COLOURS = {"decoder": "#0072b2", LINEAR: "#009e73", "ℓ1-wavelet": "#e69f00"}
+_COLOURS = {DECODER: "#0072b2", LINEAR: "#009e73", WAVELET: "#e69f00"}
 _LARGEST_SIDE, _MOST_POINTS = 192, 400
 
 

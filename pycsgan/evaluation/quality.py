@@ -1,14 +1,14 @@
 """A decoder against the classical estimates, on simulated readings of known images."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pycsgan import admm, metrics
-from pycsgan.operators import Operator
+from pycsgan import metrics
+from pycsgan.evaluation.baselines import Baselines
 from pycsgan.operators.grid import Grid, whole
 from pycsgan.runtime.arrays import as_real_array
 from pycsgan.runtime.decoder import Decoder
@@ -16,23 +16,12 @@ from pycsgan.runtime.progress import progress_bar
 from pycsgan.runtime.sensor import as_images
 from pycsgan.runtime.shapes import frames_of_images
 
-DECODER, LINEAR, WAVELET, PSEUDO_INVERSE = (
-    "decoder",
-    "linear estimate",
-    "ℓ1-wavelet",
-    "pseudo-inverse",
-)
+DECODER = "decoder"
 SNRS_DB = (30.0, 20.0, 10.0, 0.0)
 MAX_SCORED_VALUES = 1 << 26
 
 _USUAL_COUNT, _USUAL_VALUES, _FEWEST = 200, 1 << 18, 4
 _WORST = 8
-_WAVELET_PASSES, _TUNING_IMAGES = 300, 8
-# As shares of the operator's scale times the peak.
-_WAVELET_WEIGHTS = (0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4)
-# ADMM is quickest when its threshold, weight / rho, is about this share of the peak.
-_WAVELET_THRESHOLD = 0.1
-_SSIM_SIDE = 11
 
 
 @dataclass(frozen=True)
@@ -103,14 +92,10 @@ def compare(
         peak = float(max(truth.max(), 0) - min(truth.min(), 0)) if given.dtype.kind == "f" else 1.0
     metrics.psnr(given[:1], given[:1], peak=peak)  # Refuses a wrong peak before the long work.
 
-    random, plain, detector = (
-        np.random.default_rng(seed),
-        decoder.with_detector(None),
-        decoder.detector,
-    )
-    baselines = _Baselines(plain, truth, peak)
+    random, plain = np.random.default_rng(seed), decoder.with_detector(None)
+    baselines = Baselines(plain, truth, peak)
     with progress_bar(progress, 1 + len(snrs_db), "eval", "level") as advance:
-        noisy = detector is not None and detector.states_noise
+        noisy = decoder.detector is not None and decoder.detector.states_noise
         raw = decoder.measure(truth, seed=random if noisy else None)
         result = decoder.decode(raw)
         estimates = {DECODER: result.image, **baselines(decoder.calibrate(raw))}
@@ -138,72 +123,13 @@ def compare(
     )
 
 
-def linear_estimate(decoder: Decoder, y: Any) -> np.ndarray | None:
-    """The linear estimate for (N, readings), if the decoder starts from one."""
-    metadata = decoder.metadata
-    if not isinstance(metadata, dict) or metadata.get("method") not in ("unrolled", "linear"):
-        return None
-    return decoder.decode(y, history=True).history[:, 0].copy()
-
-
-class _Baselines:
-    """The classical estimates from calibrated readings of `truth`."""
-
-    def __init__(self, plain: Decoder, truth: np.ndarray, peak: float) -> None:
-        self.plain, self.truth, self.peak = plain, truth, peak
-        self.operator: Operator = plain.operator
-        self.solvers: dict[int, Decoder] = {}
-        self.best = len(_WAVELET_WEIGHTS) // 2
-
-    def __call__(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        linear = linear_estimate(self.plain, y)
-        return ({} if linear is None else {LINEAR: linear}) | {
-            WAVELET: self._tuned_wavelet(y).decode(y).image,
-            PSEUDO_INVERSE: self.operator.least_squares(y),
-        }
-
-    def _tuned_wavelet(self, y: np.ndarray) -> Decoder:
-        sample = slice(None, None, -(-len(y) // _TUNING_IMAGES))
-
-        def error(place: int) -> float:
-            estimate = self._wavelet(place).decode(y[sample]).image
-            return float(metrics.mse(self.truth[sample], estimate).mean())
-
-        self.best = _descend(error, self.best, len(_WAVELET_WEIGHTS))
-        return self._wavelet(self.best)
-
-    def _wavelet(self, place: int) -> Decoder:
-        if place not in self.solvers:
-            weight = _WAVELET_WEIGHTS[place] * self.operator.scale * self.peak
-            self.solvers[place] = admm.compile(
-                admm.Wavelet(weight),
-                self.operator,
-                rho=weight / (_WAVELET_THRESHOLD * self.peak),
-                iterations=_WAVELET_PASSES,
-                tolerance=1e-4 * self.peak,
-                threads=self.plain.threads,
-            )
-        return self.solvers[place]
-
-
-def _descend(error: Callable[[int], float], start: int, count: int) -> int:
-    """The nearest local minimum among places 0 to `count`."""
-    errors = {start: error(start)}
-    while True:
-        best = min(errors, key=errors.__getitem__)
-        untried = [k for k in (best - 1, best + 1) if 0 <= k < count and k not in errors]
-        if not untried:
-            return best
-        errors[untried[0]] = error(untried[0])
-
-
 def scores(truth: np.ndarray, estimates: dict[str, np.ndarray], peak: float) -> dict[str, Score]:
     """Each method's mean scores."""
     grid = Grid.of(truth.shape[1:])
     sides = (grid.width,) if grid.height == 1 else (grid.height, grid.width)
 
     def ssim(estimate: np.ndarray) -> float | None:
-        if min(sides) < _SSIM_SIDE:
+        if min(sides) < metrics.SSIM_WINDOW:
             return None
         planes = (np.moveaxis(x.reshape(-1, *grid.axes), 4, 1) for x in (truth, estimate))
         return float(metrics.ssim(*(x.reshape(-1, *sides) for x in planes), peak=peak).mean())

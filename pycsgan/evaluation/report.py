@@ -1,5 +1,6 @@
 """`evaluate`: every check that the given images and frames allow, as one result."""
 
+import inspect
 import os
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -55,6 +56,7 @@ def evaluate(
     """
     if images is None and frames is None:
         raise ValueError("give images to score the decoder on, real frames to diagnose, or both")
+    inspect.signature(compare).bind(decoder, images, **options)  # A misspelt option is an error.
     diagnosis, quality, scenes = None, None, {}
     if frames is not None:
         diagnosis = diagnose(decoder, frames)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from pycsgan.experiments.evaluation import Results
+from pycsgan.experiments.scoring import Results
 from pycsgan.experiments.study import Figure, Solver, snr_label
 from pycsgan.models.layers import PixelRange
 

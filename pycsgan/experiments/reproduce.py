@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from tqdm.auto import tqdm
 
-from pycsgan.experiments import evaluation, plots, tables
+from pycsgan.experiments import plots, scoring, tables
 from pycsgan.experiments.workshop import Workshop
 from pycsgan.runtime.atomic import write_atomically
 from pycsgan.training.isolation import borrowed_torch
@@ -18,15 +18,13 @@ def reproduce(workshop: Workshop) -> Path:
     workshop.train_all()
     with borrowed_torch(torch.device("cpu"), workshop.plan.threads):
         curves = tqdm(study.curves, f"scoring {study.name}", disable=quiet)
-        results = {curve: evaluation.score_curve(workshop, curve) for curve in curves}
-        baselines, latent_errors = evaluation.score_baselines(workshop), {}
+        results = {curve: scoring.score_curve(workshop, curve) for curve in curves}
+        baselines, latent_errors = scoring.score_baselines(workshop), {}
         if study.latent_descent is not None:
-            for m in tqdm(evaluation.BORA_MSE, "latent descent", disable=quiet):
-                latent_errors[m] = evaluation.score_latent_descent(
-                    workshop, study.latent_descent, m
-                )
+            for m in tqdm(scoring.BORA_MSE, "latent descent", disable=quiet):
+                latent_errors[m] = scoring.score_latent_descent(workshop, study.latent_descent, m)
 
-    truth = workshop.test_images(study.test_images)[: evaluation.SHOWN_IMAGES]
+    truth = workshop.test_images(study.test_images)[: scoring.SHOWN_IMAGES]
     for figure in study.figures:
         if figure.shown_snrs_db:
             canvas = plots.plot_images(figure, results, truth, study.pixels)

@@ -1,15 +1,14 @@
 """A study's results as a Markdown report, and as one CSV table."""
 
-import csv
-import io
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from pycsgan.experiments.evaluation import BORA_MSE, Results
+from pycsgan.experiments.scoring import BORA_MSE, Results
 from pycsgan.experiments.study import ITERATIONS, Curve, Figure, Solver, Study, snr_label
+from pycsgan.experiments.tabulation import Row, csv_table, markdown_table, standard_error
 from pycsgan.experiments.workshop import Workshop
 
 _ITERATIONS_SHOWN = (1, 2, 3, 5, 10, ITERATIONS)
@@ -19,15 +18,11 @@ _MEASURES = {
     "ssim": "SSIM (eq. 21)",
 }
 
-Row = Sequence[object]
-
 
 def results_csv(workshop: Workshop, results: Results) -> str:
     """A row for each curve and SNR, with means over the test images."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     columns = "model solver percent m snr_db mse mse_standard_error residual ssim flagged cpu_ms"
-    writer.writerow(columns.split())
+    rows = []
     for curve, by_snr in results.items():
         setting = [
             curve.model.name,
@@ -39,8 +34,8 @@ def results_csv(workshop: Workshop, results: Results) -> str:
             values = [snr, scores.error.mean(), standard_error(scores.error)]
             values += [scores.residual.mean(), scores.ssim.mean(), scores.flagged.sum()]
             values += [1e3 * scores.cpu_seconds]
-            writer.writerow([*setting, *(f"{value:.6g}" for value in values)])
-    return text.getvalue()
+            rows.append([*setting, *(f"{value:.6g}" for value in values)])
+    return csv_table(columns.split(), rows)
 
 
 def report(
@@ -157,17 +152,3 @@ def _with_pgd(curve: Curve) -> Curve:
 
 def _name(curve: Curve) -> str:
     return f"{curve.label}, {curve.percent}%"
-
-
-def standard_error(values: np.ndarray) -> float:
-    return float(values.std(ddof=1) / len(values) ** 0.5)
-
-
-def markdown_table(header: Row, rows: Iterable[Row]) -> str:
-    def cell(value: object) -> str:
-        if isinstance(value, float):
-            return np.format_float_positional(value, 3, fractional=False, trim="-")
-        return str(value)
-
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(cell, line))} |" for line in lines)

@@ -1,7 +1,6 @@
 """A study's matrices and networks, each trained once and kept in a folder."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from torch import nn
 
 from pycsgan.experiments.datasets import Dataset
+from pycsgan.experiments.kept import kept_training
 from pycsgan.experiments.study import Curve, Model, Solver, Study
 from pycsgan.training.checkpoint import History
 from pycsgan.training.loop import Plan
@@ -24,11 +24,6 @@ class Trained:
     network: nn.Module
     history: History
     batch_size: int
-
-
-def slug(text: str) -> str:
-    """Turn a label into a file name."""
-    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
 def gaussian_matrix(measurements: int, pixels: int, *key: int) -> np.ndarray:
@@ -75,7 +70,7 @@ class Workshop:
         """The model's generator. An unconditional one is shared by all ratios."""
         name = self._name(model, percent)
         if name not in self.trained:
-            plan = self._plan(name, model.steps)
+            plan = kept_training(self.plan, self.folder, name, model.steps)
             trained = train_generator(model.prior, self._task(model, percent), plan)
             self.trained[name] = Trained(*trained, model.prior.optimizer.batch_size)
         return self.trained[name].network
@@ -88,7 +83,7 @@ class Workshop:
         name = f"{self._name(model, percent)}, {kind}"
         if name not in self.trained:
             generator, task = self.generator(model, percent), self._task(model, percent)
-            plan = self._plan(name, model.inverse_steps)
+            plan = kept_training(self.plan, self.folder, name, model.inverse_steps)
             trained = train_inverse(model.prior, options, generator, task, plan)
             self.trained[name] = Trained(*trained, options.optimizer.batch_size)
         return self.trained[name].network
@@ -107,7 +102,3 @@ class Workshop:
         if not model.prior.conditional:
             return self.task
         return replace(self.task, matrix=torch.from_numpy(self.matrix(percent)))
-
-    def _plan(self, name: str, steps: int) -> Plan:
-        folder = self.folder / "training" / slug(name)
-        return replace(self.plan, steps=steps, checkpoint=folder / "checkpoint", report=folder)

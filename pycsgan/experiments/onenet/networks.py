@@ -1,6 +1,5 @@
 """The study's data and networks, each trained once and kept in a folder."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,11 +8,10 @@ import torch
 from torch import Tensor
 
 from pycsgan.experiments.datasets import Dataset
-from pycsgan.experiments.evaluation import digest_of, kept_arrays
+from pycsgan.experiments.kept import digest_of, kept_arrays, kept_training
 from pycsgan.experiments.onenet.linear import LinearEstimate
 from pycsgan.experiments.onenet.special import SensingStart, network_input, specialty
 from pycsgan.experiments.onenet.study import Problem, Special, Study, six_tasks
-from pycsgan.experiments.workshop import slug
 from pycsgan.models.projector import Projector
 from pycsgan.training.checkpoint import History
 from pycsgan.training.loop import Plan
@@ -47,9 +45,8 @@ class Networks:
         study = self.study
         name = "Projector" if special is None else f"Special, {special}"
         if name not in self.trained:
-            folder = self.folder / "training" / slug(name)
             steps = study.projector_steps if special is None else study.special_steps
-            plan = replace(self.plan, steps=steps, checkpoint=folder / "checkpoint", report=folder)
+            plan = kept_training(self.plan, self.folder, name, steps)
             task = None if special is None else specialty(special, lambda: self._sensing_start)
             self.trained[name] = train_network(self.training, plan, study.preset, task, name=name)
         return self.trained[name][0]

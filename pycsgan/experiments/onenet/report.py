@@ -1,7 +1,5 @@
 """The scores as a Markdown report, a CSV table and pictures."""
 
-import csv
-import io
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,7 +7,7 @@ from matplotlib.figure import Figure
 
 from pycsgan.experiments.onenet.networks import Networks
 from pycsgan.experiments.onenet.scoring import Score
-from pycsgan.experiments.tables import Row, markdown_table, standard_error
+from pycsgan.experiments.tabulation import Row, csv_table, markdown_table, standard_error
 from pycsgan.training.onenet import PRESETS
 
 START = "Start, A⁺y"
@@ -59,13 +57,13 @@ def markdown(networks: Networks, tasks: Results, robustness: Results) -> str:
 
 def results_csv(results: Results) -> str:
     """A row for each problem, method and test image."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["problem", "method", "image", "psnr_db"])
-    for problem, by_method in results.items():
-        for method, score in by_method.items():
-            writer.writerows([problem, method, *each] for each in enumerate(score.psnr.round(4)))
-    return text.getvalue()
+    rows = [
+        [problem, method, *each]
+        for problem, by_method in results.items()
+        for method, score in by_method.items()
+        for each in enumerate(score.psnr.round(4))
+    ]
+    return csv_table(["problem", "method", "image", "psnr_db"], rows)
 
 
 def plot(results: Results, truth: np.ndarray) -> Figure:

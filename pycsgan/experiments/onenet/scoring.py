@@ -10,11 +10,10 @@ import numpy as np
 from torch import nn
 
 from pycsgan import admm, metrics
-from pycsgan.experiments.evaluation import digest_of, kept_arrays
+from pycsgan.experiments.kept import digest_of, kept_arrays, slug
 from pycsgan.experiments.onenet.networks import Networks
 from pycsgan.experiments.onenet.study import Problem
 from pycsgan.experiments.onenet.tuning import Setting, stops, tune
-from pycsgan.experiments.workshop import slug
 from pycsgan.operators.grid import Grid
 from pycsgan.operators.wavelet import usual_depth
 from pycsgan.runtime.decoder import Decoder

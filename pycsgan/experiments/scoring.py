@@ -1,10 +1,7 @@
 """Decoding test images on the engine and scoring them. Each result is kept, so a run can resume."""
 
-import hashlib
-import io
 import time
-import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -15,9 +12,9 @@ import torch
 from torch import nn
 
 from pycsgan import metrics, npgd, pgd
+from pycsgan.experiments.kept import digest_of, kept_arrays, slug
 from pycsgan.experiments.study import INNER_LR, ITERATIONS, STEP, Curve, LatentDescent, Solver
-from pycsgan.experiments.workshop import Workshop, gaussian_matrix, slug
-from pycsgan.runtime.atomic import write_atomically
+from pycsgan.experiments.workshop import Workshop, gaussian_matrix
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.program import Status
 from pycsgan.runtime.result import Result
@@ -163,29 +160,3 @@ def _compile(
             generator, inverse, *problem, iterations=5, refinements=3, **inner
         )
     return npgd.compile(generator, inverse, *problem, iterations=ITERATIONS, **outer)
-
-
-def digest_of(networks: Sequence[nn.Module], arrays: Sequence[np.ndarray], settings: object) -> str:
-    digest = hashlib.sha256(repr(settings).encode())
-    weights = [value.numpy() for network in networks for value in network.state_dict().values()]
-    for array in (*weights, *arrays):
-        digest.update(array.tobytes())
-    return digest.hexdigest()
-
-
-def kept_arrays(
-    path: Path, key: str, compute: Callable[[], dict[str, Any]]
-) -> dict[str, np.ndarray]:
-    """Return the arrays at `path` if they were made under `key`; otherwise make and keep them."""
-    if path.exists():
-        try:
-            with zipfile.ZipFile(path), np.load(path) as kept:
-                if kept["key"] == key:
-                    return {name: kept[name] for name in kept if name != "key"}
-        except zipfile.BadZipFile as error:
-            raise ValueError(f"{path} is damaged; delete it to have it made again") from error
-    arrays, buffer = compute(), io.BytesIO()
-    np.savez(buffer, key=key, **arrays)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, buffer.getvalue())
-    return arrays
