@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from conformance import CASES, DISTINCT_FRAMES, Case, check
-from conformance_instructions import data_step
+from conformance import CASES, DISTINCT_FRAMES, check
 
 from pycsgan.lowering.interpreter import interpret
 from pycsgan.runtime.decoder import Decoder
@@ -23,12 +22,6 @@ def run(case, **options):
 @every_case
 @pytest.mark.parametrize("kernels", instruction_sets())
 def test_cpu(case, kernels):
-    run(case, kernels=kernels, threads=1)
-
-
-@pytest.mark.parametrize("kernels", instruction_sets())
-def test_cpu_streams_a_matrix_too_large_for_the_table(kernels):
-    case = Case("streamed", lambda random: data_step(519, 4099, False, random))
     run(case, kernels=kernels, threads=1)
 
 

@@ -152,14 +152,14 @@ Program load_program(const char* path) {
   Header start;
   read_start(&start, std::min<uint64_t>(size, sizeof start));
   read_header(&start, size);
-  AlignedArray<uint8_t> file(size);
+  auto file = AlignedArray<uint8_t>::streamed(size);
   read_start(file.data(), size);
   return parse(std::move(file));
 }
 
 Program parse_program(const void* data, size_t size) {
   read_header(data, size);
-  AlignedArray<uint8_t> file(size);
+  auto file = AlignedArray<uint8_t>::streamed(size);
   std::memcpy(file.data(), data, size);
   return parse(std::move(file));
 }

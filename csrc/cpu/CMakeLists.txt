@@ -1,5 +1,6 @@
 target_sources(csgan PRIVATE
   backend.cpp
+  choices.cpp
   direct_layer.cpp
   kernels.cpp
   matrix_layers.cpp
@@ -8,7 +9,10 @@ target_sources(csgan PRIVATE
   small_layers.cpp
   sparse_layer.cpp
   thread_pool.cpp
+  vector_layer.cpp
+  winograd_axis.cpp
   winograd_layer.cpp
+  winograd_weights.cpp
   worker.cpp)
 
 # The same kernels, once for each instruction set. On Arm the baseline is NEON.

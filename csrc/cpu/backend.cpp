@@ -2,6 +2,7 @@
 #include "core/backend.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "core/error.h"
 #include "core/self_test.h"
@@ -16,18 +17,20 @@ namespace {
 // A batch as groups of nearly equal size.
 class Groups final : public Tasks {
  public:
-  Groups(std::vector<Worker>& workers, const Schedule& schedule, const Job& job, size_t threads)
+  Groups(std::vector<Worker>& workers, const Schedule& schedule, const Job& job, size_t threads,
+         const Team* team)
       : count(std::min(job.frames, round_up(divide_up(job.frames, schedule.frames), threads))),
         interruption(job),
         workers_(workers),
         schedule_(schedule),
-        job_(job) {}
+        job_(job),
+        team_(team) {}
 
   void run(size_t thread, size_t group) override {
     if (interruption.raised()) return;
     const size_t size = job_.frames / count, larger = job_.frames % count;
     workers_[thread].run(schedule_, job_, group * size + std::min(group, larger),
-                         size + (group < larger), interruption);
+                         size + (group < larger), interruption, team_);
   }
   void idle() override { interruption.poll(); }
 
@@ -38,6 +41,7 @@ class Groups final : public Tasks {
   std::vector<Worker>& workers_;
   const Schedule& schedule_;
   const Job& job_;
+  const Team* const team_;
 };
 
 // The CPU has no copies to overlap, so a job runs when it is to be finished.
@@ -59,10 +63,12 @@ class SerialPipeline final : public Pipeline {
 
 class CpuContext final : public Context {
  public:
-  CpuContext(const Plan& plan, size_t threads)
-      : plan_(plan), name_(plan.kernels.name), pool_(threads) {
+  CpuContext(const Plan& plan, const std::string& name, size_t threads)
+      : plan_(plan), name_(name), pool_(threads), team_{pool_, {}} {
     workers_.reserve(threads);
-    while (workers_.size() < threads) workers_.emplace_back(plan, workers_.empty());
+    while (workers_.size() < threads) {
+      team_.scratches.push_back(workers_.emplace_back(plan, workers_.empty()).scratch());
+    }
     for (const Schedule* schedule : {&plan.grouped(), &plan.single()}) {
       replay_test_frame(plan.program, 1, [&](const Job& job) { run(*schedule, job); });
     }
@@ -76,11 +82,15 @@ class CpuContext final : public Context {
 
  private:
   bool run(const Schedule& schedule, const Job& job) {
-    // Waking a thread takes about as long as this many multiply-adds.
-    constexpr double kLeastWorkPerThread = 4e6;
-    const double worthwhile = plan_.work * job.frames / kLeastWorkPerThread;
-    const size_t threads = size_t(std::clamp(worthwhile, 1.0, double(workers_.size())));
-    Groups groups(workers_, schedule, job, threads);
+    // Waking a thread takes about this many cycles. Sharing each layer costs more than sharing out
+    // frames does, so it is for large frames that would leave at least half of the threads idle.
+    constexpr double kCyclesToWake = 2.5e5, kLargeFrameCycles = 1e6;
+    const bool large = plan_.shuffled || plan_.frame_cycles() >= kLargeFrameCycles * job.frames;
+    const bool together = large && 2 * job.frames <= workers_.size();
+    const double worthwhile = plan_.frame_cycles() * job.frames / kCyclesToWake;
+    const size_t threads =
+        together ? 1 : size_t(std::clamp<double>(worthwhile, 1, workers_.size()));
+    Groups groups(workers_, schedule, job, threads, together ? &team_ : nullptr);
     if (threads > 1 && groups.count > 1) {
       pool_.run(groups, groups.count);
     } else {
@@ -93,11 +103,14 @@ class CpuContext final : public Context {
   const std::string name_;
   std::vector<Worker> workers_;
   ThreadPool pool_;
+  Team team_;
 };
 
 class CpuModel final : public Model {
  public:
-  CpuModel(const Kernels& kernels, const Program& program) : plan_(kernels, program) {}
+  CpuModel(const Kernels& kernels, const Program& program, size_t shuffle)
+      : name_(shuffle ? join(kernels.name, "/", shuffle) : kernels.name),
+        plan_(kernels, program, shuffle) {}
 
   std::unique_ptr<Context> create_context(const csgan_context_options& options) const override {
     constexpr int32_t kMaxThreads = 1024;
@@ -105,10 +118,11 @@ class CpuModel final : public Model {
       fail(CSGAN_ERROR_ARGUMENT, "threads must be from 1 to ", kMaxThreads, "; got ",
            options.threads);
     }
-    return std::make_unique<CpuContext>(plan_, std::max(options.threads, 1));
+    return std::make_unique<CpuContext>(plan_, name_, std::max(options.threads, 1));
   }
 
  private:
+  const std::string name_;
   const Plan plan_;
 };
 
@@ -117,7 +131,14 @@ std::unique_ptr<Model> create_model(const Program& program, const csgan_model_op
     fail(CSGAN_ERROR_ARGUMENT, "half precision needs the CUDA device; the CPU runs in float32");
   }
   const FlushDenormals flush;
-  return std::make_unique<CpuModel>(choose_kernels(options.kernels), program);
+  // "avx2/7" asks for a shuffled plan. Any other ending stays in the name, and is refused with it.
+  std::string name = options.kernels;
+  const size_t slash = std::min(name.find('/'), name.size());
+  size_t shuffle = 0;
+  const char* const end = name.data() + name.size();
+  if (slash < name.size() && std::from_chars(&name[slash + 1], end, shuffle).ptr == end && shuffle)
+    name.resize(slash);
+  return std::make_unique<CpuModel>(choose_kernels(name), program, shuffle);
 }
 
 void gradient_step(const csgan_gradient_step_args& args) {

@@ -22,6 +22,7 @@ struct AxisPhase {
 struct AxisPlan {
   std::vector<AxisPhase> phases;
   int32_t before = 0, padded;  // zeros in front of src, and its length with all of its zeros
+  int32_t reach = 1;           // the padded positions that one output of every phase reads
   double taps = 0;             // summed over the outputs
 
   AxisPlan(const Axis& axis, bool transposed) {
@@ -35,9 +36,9 @@ struct AxisPlan {
     int32_t end = axis.src;
     for (int32_t step = 0; step < axis.kernel; ++step) {
       const int32_t index = transposed ? axis.kernel - 1 - step : step;
-      const int32_t reach = index * axis.dilation - axis.padding;
-      const int32_t offset = transposed ? -floor_divide(reach, axis.stride) : reach;
-      const int32_t first = transposed ? reach + offset * axis.stride : 0;
+      const int32_t shift = index * axis.dilation - axis.padding;
+      const int32_t offset = transposed ? -floor_divide(shift, axis.stride) : shift;
+      const int32_t first = transposed ? shift + offset * axis.stride : 0;
       if (first >= count) continue;
       AxisPhase& phase = phases[first];
       const int32_t last = offset + (phase.count - 1) * phase.in_step;
@@ -48,7 +49,13 @@ struct AxisPlan {
       taps += phase.count;
     }
     padded = before + end;
+    for (const AxisPhase& phase : phases) {
+      if (!phase.taps.empty()) reach = std::max(reach, before + phase.taps.back().offset + 1);
+    }
   }
+
+  // The padded positions that `count` outputs of every phase read.
+  size_t span(size_t count) const { return (count - 1) * phases[0].in_step + reach; }
 };
 
 class DirectLayer final : public Layer {
@@ -60,19 +67,27 @@ class DirectLayer final : public Layer {
         y_(filter.y, filter.transposed),
         x_(filter.x, filter.transposed),
         pads_(y_.padded != filter.y.src || x_.padded != filter.x.src),
-        row_pitch_(x_.padded * filter.inputs) {
+        row_pitch_(x_.padded * filter.inputs),
+        rows_(y_.phases[0].count) {
     if (1.0 * row_pitch_ * y_.padded > kMaxFrameFloats) {
       fail(CSGAN_ERROR_FORMAT, "a convolution's padded input holds over ", kMaxFrameFloats,
            " values, which is the limit");
     }
-    src_stride_ = frame_stride(row_pitch_ * y_.padded);
-    // Enough frames to fill the tiles, and few enough that their inputs are still in L2 when the
-    // next phase reads them. Padded inputs and addresses are kept for each, so large ones go alone.
+    // A large frame goes in bands whose padded input is still in L2 when it is read. Small frames
+    // go together, to fill the tiles. Addresses are kept for one band, or one batch of frames.
+    constexpr size_t kBandFloats = 48 * 1024, kLeastPixels = 96;
     constexpr size_t kMostPadded = 1 << 22, kMostAddresses = 1 << 16;
-    const size_t pixels = size_t(y_.phases[0].count) * x_.phases[0].count;
-    batch_ = std::min({max_frames, std::max(divide_up(96, pixels), 16384 / src_stride_),
-                       divide_up(kMostPadded, src_stride_),
-                       divide_up(kMostAddresses, filter.dst_size() / filter.outputs)});
+    const size_t columns = x_.phases[0].count, pixels = rows_ * columns;
+    band_ = std::max({size_t(4), divide_up(kLeastPixels, columns),
+                      kBandFloats / (row_pitch_ * y_.phases[0].in_step)});
+    band_ = divide_up(rows_, divide_up(rows_, band_));
+    src_stride_ = frame_stride(pads_ ? row_pitch_ * y_.span(band_) : filter.src_size());
+    batch_ =
+        band_ < rows_
+            ? 1
+            : std::min({max_frames, std::max(divide_up(kLeastPixels, pixels), 16384 / src_stride_),
+                        divide_up(kMostPadded, src_stride_),
+                        divide_up(kMostAddresses, filter.dst_size() / filter.outputs)});
 
     size_t weight_count = 0;
     for (const AxisPhase& y : y_.phases) {
@@ -82,7 +97,8 @@ class DirectLayer final : public Layer {
         weight_count += round_up(packed_size(phases_.back().depth), 16);
       }
     }
-    weights_ = AlignedArray<float>(weight_count);
+    gap_ = thin_ ? 0 : frame_stride(weight_count);
+    weights_ = AlignedArray<float>::streamed(gap_ + weight_count);
     auto phase = phases_.begin();
     for (const AxisPhase& y : y_.phases) {
       for (const AxisPhase& x : x_.phases) pack(y, x, *phase++);
@@ -94,47 +110,68 @@ class DirectLayer final : public Layer {
   }
 
   void run(const Call& call) const override {
-    const size_t in_stride = frame_stride(filter_.src_size());
-    const size_t out_stride = frame_stride(filter_.dst_size());
-    for (size_t first = 0; first < call.frames; first += batch_) {
-      const size_t frames = std::min(batch_, call.frames - first);
-      const float* src = call.src + first * in_stride;
-      for (size_t frame = 0; pads_ && frame < frames; ++frame) {
-        pad(src + frame * in_stride, call.scratch + frame * src_stride_);
-      }
-      const Output out = advanced(call.out, first * out_stride);
-      for (const Phase& phase : phases_) {
-        const Rows rows = {pads_ ? call.scratch : src, phase.starts.data(),
-                           phase.targets.data(),       frames * phase.pixels,
-                           phase.segments.data(),      phase.segments.size()};
-        const float* weights = weights_.data() + phase.weights;
-        if (thin_) {
-          kernels_.multiply_thin(rows, {weights, filter_.outputs, phase.depth}, out.dst);
-        } else {
-          kernels_.multiply(rows, {weights, phase.depth, filter_.outputs}, out);
-        }
-      }
-    }
-    if (thin_) finish_in_place(kernels_, call, filter_.dst_size());
+    // Threads share whichever is larger: the weights by their columns, or the input by its rows.
+    const size_t panels = layout(0).panel_count();
+    const bool by_columns = !thin_ && weights_.size() > call.frames * filter_.src_size();
+    const size_t column_parts = by_columns ? std::min(call.parts, panels) : 1;
+    const size_t row_parts = call.parts / column_parts;
+    const size_t batch = std::min(batch_, divide_up(call.frames, row_parts));
+    const size_t bands =
+        std::min(rows_, round_up(divide_up(rows_, band_), divide_up(row_parts, call.frames)));
+    call.share(
+        divide_up(call.frames, batch) * bands * column_parts, [&](size_t task, float* scratch) {
+          const size_t piece = task / column_parts, first = piece / bands * batch;
+          run_piece(call, {first, std::min(call.frames, first + batch)},
+                    share_of(rows_, 1, piece % bands, bands),
+                    layout(0).columns_of(share_of(panels, 1, task % column_parts, column_parts)),
+                    scratch);
+        });
   }
 
  private:
   struct Phase {
-    size_t pixels, depth, weights;
+    size_t rows, columns, depth, weights;
     std::vector<int32_t> starts, targets;
     std::vector<Segment> segments;
+    std::vector<int32_t> offsets;  // the same, one by one
   };
 
-  static Output advanced(Output out, size_t offset) {
-    out.dst += offset;
-    for (const float** buffer : {&out.addend, &out.gate, &out.residual}) {
-      if (*buffer) *buffer += offset;
+  // If there are several frames, the band is all of their rows.
+  void run_piece(const Call& call, Range frames, Range band, Range columns, float* scratch) const {
+    const size_t top = band.begin * y_.phases[0].in_step;
+    const float* const src = call.src + frames.begin * frame_stride(filter_.src_size());
+    for (size_t frame = 0; pads_ && frame < frames.size(); ++frame) {
+      pad(src + frame * frame_stride(filter_.src_size()), {top, top + y_.span(band.size())},
+          scratch + frame * src_stride_);
     }
-    return out;
+    const size_t size = filter_.dst_size(),
+                 pitch = y_.phases[0].out_step * filter_.x.dst * filter_.outputs;
+    const Range written = {band.begin * pitch, std::min(size, band.end * pitch)};
+    const Output out = advanced(
+        call.out, frames.begin * frame_stride(size) + written.begin + columns.begin, columns.begin);
+    for (const Phase& phase : phases_) {
+      const size_t count =
+          frames.size() * (std::min(band.end, phase.rows) - band.begin) * phase.columns;
+      const Rows rows = {pads_         ? scratch
+                         : phase.depth ? src + top * row_pitch_
+                                       : src,
+                         phase.starts.data(), phase.targets.data(), count};
+      const float* weights = weights_.data() + phase.weights;
+      if (thin_) {
+        kernels_.multiply_thin(rows, phase.segments.data(), phase.segments.size(),
+                               {weights, filter_.outputs, phase.depth}, out.dst);
+      } else {
+        kernels_.multiply(rows, phase.offsets.data(),
+                          layout(phase.depth).panels(weights, gap_, columns), out);
+      }
+    }
+    for (size_t frame = frames.begin; thin_ && frame < frames.end; ++frame) {
+      finish_in_place(kernels_, call, size, frame, written);
+    }
   }
 
   PanelLayout layout(size_t depth) const {
-    return {depth, filter_.outputs, kernels_.panel_width, kernels_.lanes};
+    return product_layout(kernels_, depth, filter_.outputs);
   }
   size_t packed_size(size_t depth) const {
     return thin_ ? depth * filter_.outputs : layout(depth).size();
@@ -142,10 +179,16 @@ class DirectLayer final : public Layer {
 
   Phase address(const AxisPhase& y, const AxisPhase& x) const {
     const size_t inputs = filter_.inputs;
-    Phase phase = {
-        size_t(y.count) * x.count, y.taps.size() * x.taps.size() * inputs, 0, {}, {}, {}};
+    Phase phase = {size_t(y.count),
+                   size_t(x.count),
+                   y.taps.size() * x.taps.size() * inputs,
+                   0,
+                   {},
+                   {},
+                   {},
+                   {}};
     for (size_t frame = 0; frame < batch_; ++frame) {
-      for (size_t row = 0; row < size_t(y.count); ++row) {
+      for (size_t row = 0; row < std::min(band_, phase.rows); ++row) {
         for (size_t column = 0; column < size_t(x.count); ++column) {
           const size_t start = row * y.in_step * row_pitch_ + column * x.in_step * inputs;
           const size_t pixel =
@@ -161,10 +204,14 @@ class DirectLayer final : public Layer {
       for (size_t begin = 0, end = 0; begin < x.taps.size(); begin = end) {
         const int32_t offset = x.taps[begin].offset;
         while (end < x.taps.size() && x.taps[end].offset == offset + int32_t(end - begin)) ++end;
-        append_segments(phase.segments,
-                        (y_.before + tap_y.offset) * row_pitch_ + (x_.before + offset) * inputs,
-                        (end - begin) * inputs);
+        const size_t start =
+            (y_.before + tap_y.offset) * row_pitch_ + (x_.before + offset) * inputs;
+        phase.segments.push_back({int32_t(start), int32_t((end - begin) * inputs)});
       }
+    }
+    for (const auto [offset, length] : phase.segments) {
+      for (int32_t step = 0; !thin_ && step < length; ++step)
+        phase.offsets.push_back(offset + step);
     }
     return phase;
   }
@@ -186,20 +233,22 @@ class DirectLayer final : public Layer {
       }
       return;
     }
-    layout(phase.depth).for_each([&](size_t index, size_t row, size_t output) {
+    layout(phase.depth).for_each(gap_, [&](size_t index, size_t row, size_t output) {
       packed[index] = firsts[row][output * step];
     });
   }
 
-  void pad(const float* src, float* padded) const {
-    const size_t row_length = filter_.x.src * filter_.inputs;
-    float* const end = padded + row_pitch_ * y_.padded;
-    float* row = padded + y_.before * row_pitch_ + x_.before * filter_.inputs;
-    for (int32_t index = 0; index < filter_.y.src; ++index) {
-      std::fill(padded, row + index * row_pitch_, 0.0f);
-      padded = std::copy_n(src + index * row_length, row_length, row + index * row_pitch_);
+  // Writes some rows of the padded input.
+  void pad(const float* src, Range rows, float* padded) const {
+    const size_t length = filter_.x.src * filter_.inputs, before = y_.before;
+    float* const start = padded;
+    for (size_t row = std::max(rows.begin, before);
+         row < std::min(rows.end, before + filter_.y.src); ++row) {
+      float* const pixels = start + (row - rows.begin) * row_pitch_ + x_.before * filter_.inputs;
+      std::fill(padded, pixels, 0.0f);
+      padded = std::copy_n(src + (row - before) * length, length, pixels);
     }
-    std::fill(padded, end, 0.0f);
+    std::fill(padded, start + rows.size() * row_pitch_, 0.0f);
   }
 
   const Kernels& kernels_;
@@ -209,9 +258,12 @@ class DirectLayer final : public Layer {
   const bool pads_;
   const size_t row_pitch_;  // these two are of the padded input
   size_t src_stride_;
-  size_t batch_;  // frames in one product
+  const size_t rows_;  // of the highest phase
+  size_t band_;        // the most of them in one product
+  size_t batch_;       // the most frames in one product
   std::vector<Phase> phases_;
   AlignedArray<float> weights_;
+  size_t gap_;  // between their streams
 };
 
 }  // namespace
@@ -223,11 +275,14 @@ Cost direct_cost(const Kernels& kernels, const Filter& filter, bool thin, size_t
   const double pixels = wasted * filter.y.dst * filter.x.dst;
   const double runs = y.taps / filter.y.dst;  // for an average pixel
   const size_t run_length = size_t(x.taps / filter.x.dst * filter.inputs);
+  const double phases = y.phases.size() * x.phases.size();
   const double cycles =
-      thin ? filter.outputs * (runs * divide_up(run_length, kernels.lanes) * 0.6 + 2.5)
-           : multiply_cycles(kernels, size_t(runs * run_length), filter.outputs);
+      thin ? pixels * filter.outputs * (runs * (divide_up(run_length, kernels.lanes) * 1.2 + 1) + 5)
+           : phases / frames *
+                 multiply_cycles(kernels, frames * pixels / phases, size_t(runs * run_length),
+                                 filter.outputs);
   const size_t columns = thin ? filter.outputs : round_up(filter.outputs, kernels.lanes);
-  return {pixels * cycles + 1.0 * y.padded * x.padded * filter.inputs / kernels.lanes,
+  return {cycles + 2.0 * y.padded * x.padded * filter.inputs / kernels.lanes,
           4.0 * filter.y.kernel * filter.x.kernel * filter.inputs * columns};
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cpu/cost.h"
 #include "cpu/layer.h"
 
 namespace csgan::cpu {
@@ -37,14 +38,6 @@ struct Filter {
     outputs = g.dst.channels;
   }
 
-  // For a dense layer: the one that runs the other way on the same weights.
-  Filter dense_adjoint() const {
-    Filter adjoint = *this;
-    std::swap(adjoint.inputs, adjoint.outputs);
-    adjoint.transposed = !transposed;
-    return adjoint;
-  }
-
   size_t src_size() const { return inputs * y.src * x.src; }
   size_t dst_size() const { return outputs * y.dst * x.dst; }
 
@@ -60,28 +53,61 @@ struct Filter {
 // Where the entries of a matrix go in the layout that Panels describes.
 struct PanelLayout {
   size_t depth, columns, panel_width, lanes;
+  size_t widest;  // that the last panel may be
+  size_t streams;
+  size_t stream_depth = divide_up(depth, streams);
 
-  size_t size() const { return depth * round_up(columns, lanes); }
-  // Calls visit(index, row, column) for each entry, in the order of memory.
+  // Of one stream. Matrices that are read one after another lie end to end in each stream.
+  size_t size() const { return stream_depth * round_up(columns, lanes); }
+  size_t panel_count() const {
+    return 1 + divide_up(columns - std::min(columns, widest), panel_width);
+  }
+  // The columns of some panels.
+  Range columns_of(Range panels) const {
+    return {panels.begin * panel_width,
+            panels.end == panel_count() ? columns : panels.end * panel_width};
+  }
+  // `gap` is the distance between the streams.
+  Panels panels(const float* data, size_t gap, Range part) const {
+    return {data + part.begin * stream_depth, depth, part.size(), gap};
+  }
+
+  // Calls visit(index, row, columns) for each row of each panel.
   template <class Visit>
-  void for_each(Visit visit) const {
-    size_t index = 0;
-    for (size_t first = 0; first < columns; first += panel_width) {
-      const size_t count = std::min(panel_width, columns - first);
-      for (size_t row = 0; row < depth; ++row, index += round_up(count, lanes)) {
-        for (size_t column = 0; column < count; ++column)
-          visit(index + column, row, first + column);
+  void for_each_stretch(size_t gap, Visit visit) const {
+    for (size_t panel = 0; panel < panel_count(); ++panel) {
+      const Range range = columns_of({panel, panel + 1});
+      const size_t width = round_up(range.size(), lanes);
+      for (size_t stream = 0; stream < streams; ++stream) {
+        size_t index = stream * gap + range.begin * stream_depth;
+        for (size_t row = stream; row < depth; row += streams, index += width)
+          visit(index, row, range);
       }
     }
   }
+  // The same with visit(index, row, column), for each entry.
+  template <class Visit>
+  void for_each(size_t gap, Visit visit) const {
+    for_each_stretch(gap, [&](size_t index, size_t row, Range range) {
+      for (size_t column = range.begin; column < range.end; ++column) visit(index++, row, column);
+    });
+  }
 };
 
-// Appends a stretch of a row as segments of allowed and nearly equal length.
-inline void append_segments(std::vector<Segment>& segments, size_t offset, size_t length) {
-  const size_t piece = round_up(divide_up(length, divide_up(length, kMaxSegment)), 16);
-  for (size_t start = 0; start < length; start += piece) {
-    segments.push_back({int32_t(offset + start), int32_t(std::min(piece, length - start))});
+// For Kernels::multiply.
+inline PanelLayout product_layout(const Kernels& kernels, size_t depth, size_t columns) {
+  return {depth, columns, kernels.panel_width, kernels.lanes, kernels.panel_width + kernels.lanes,
+          2};
+}
+
+// For products that start at `offset` of dst, which is `column` of a row.
+inline Output advanced(Output out, size_t offset, size_t column) {
+  out.dst += offset;
+  if (out.bias) out.bias += column;
+  for (const float** buffer : {&out.addend, &out.gate, &out.residual}) {
+    if (*buffer) *buffer += offset;
   }
+  return out;
 }
 
 }  // namespace csgan::cpu

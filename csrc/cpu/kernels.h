@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/program.h"
+#include "cpu/winograd_matrices.h"
 
 namespace csgan::cpu {
 
@@ -27,32 +28,45 @@ struct Output {
   float alpha = 0;
 };
 
-// A stretch of a row of the left matrix, from the row's own start.
-struct Segment {
-  int32_t offset;
-  int32_t length;
-};
+// Whether the product kernels can apply it while the sums are still in registers: a scale, a bias,
+// an addend, and a function that is the larger of a value and a fraction of it. These two are
+// static so that each instruction set has its own copy.
+static inline bool is_simple(const Output& out) {
+  const bool leaks = out.activation == Activation::kLeakyRelu && out.alpha >= 0 && out.alpha <= 1;
+  return !out.gate && !out.residual && (out.activation <= Activation::kRelu || leaks);
+}
 
-// The left matrix of a product, never formed: row r is its segments, from src + starts[r].
+static inline bool is_identity(const Output& out) {
+  return out.scale == 1 && !out.bias && !out.addend && !out.gate && !out.residual &&
+         out.activation == Activation::kIdentity;
+}
+
+// The left matrix of a product, never formed: row r is read at some offsets from src + starts[r].
 // Its results go to dst + targets[r].
 struct Rows {
   const float* src;
   const int32_t* starts;
   const int32_t* targets;
   size_t count;
-  const Segment* segments;
-  size_t segment_count;
 };
 
-// Segments are at most this long, so that the weights for a run of them can stay in L2.
-constexpr int32_t kMaxSegment = 512;
+// Consecutive offsets.
+struct Segment {
+  int32_t offset;
+  int32_t length;
+};
 
 // The right matrix, in panels of Kernels::panel_width columns. A panel holds its rows one after
-// another, and the last is narrower, rounded up to whole vectors.
+// another. The last is rounded up to whole vectors, and may be narrower, or one vector wider: a
+// single vector would be slow on its own.
+//
+// The even and the odd rows are two such matrices, since two streams arrive from main memory faster
+// than one. Both have room for half of the depth, rounded up.
 struct Panels {
   const float* data;
   size_t depth;
   size_t columns;
+  size_t odd_rows;  // from data
 };
 
 // A non-zero value of a vector.
@@ -67,14 +81,13 @@ constexpr int kSparsePanelVectors = 8;
 // Rows given by their entries. The depth is cut into slabs, and row r's entries in slab s are
 // [bounds[s * count + r], bounds[s * count + r + 1]).
 struct SparseRows {
-  const Entry* entries;  // followed by kEntriesAhead more, whose weights are only prefetched
+  const Entry* entries;
   const uint32_t* bounds;
   const int32_t* targets;
   size_t count;
   size_t slabs, slab_depth;
   float* sums;  // scratch: a panel's width for each row
 };
-constexpr size_t kEntriesAhead = 8;
 
 // `count` rows that are `stride` apart. Nothing is read past a row's end.
 template <class Float>
@@ -87,26 +100,40 @@ struct Strided {
 // Two sets of this many rows of a large sensing matrix stay in L2.
 constexpr int kStreamRows = 4;
 
-// One axis of a Winograd layer. Input plane a of cell j is src position in_origin[a] + j*in_step,
-// and likewise for the output. Positions outside the image read zero and are not written.
-constexpr int kMaxPlanes = 2;
-struct WinogradAxis {
-  int32_t tiles;
-  int32_t in_size, in_step, in_planes, in_origin[kMaxPlanes];
-  int32_t out_size, out_step, out_planes, out_origin[kMaxPlanes];
+// Winograd's transforms take a strip of tiles side by side. Between the two axes it is a line for
+// each vertical point. A pass may write up to kSlack floats past the end of a line.
+struct Lines {
+  float* data;
+  size_t count, pitch;
 };
 
-// Tiles [first, first + count) of a batch, numbered by frame, row and column. Their transforms are
-// laid out as [point][tile][plane][channel], with channels rounded up to whole vectors.
-struct WinogradTiles {
-  WinogradAxis y, x;
-  int points;  // on each axis: 3 to kMaxWinogradPoints
-  int taps;    // 2 or 3; a tile gives points - taps + 1 cells on each axis
-  size_t channels;
-  size_t frame_stride;
-  size_t first, count;
-  float* transformed;
-  size_t point_stride;
+// The rows of src under a strip, and the zeros on each side of them.
+struct InputRows {
+  const float* rows[kMaxWinogradPoints];
+  size_t before, length, after;
+};
+
+// A cell `width` long for each point of each tile. The input's have room for whole vectors.
+struct TilePoints {
+  float* data;
+  size_t count, width;
+  size_t tile_stride, point_stride;
+};
+
+// The rows of dst under a strip. Row r is at offset + r * pitch, if bit r of `inside` is set.
+struct OutputRows {
+  size_t offset, pitch, length;
+  uint32_t inside;
+  float* carry;  // lines that hold the overlap with the strip below
+  bool follows;  // they hold that of the strip above
+};
+
+struct WinogradPasses {
+  void (*input_down)(const InputRows&, const Lines&);
+  void (*input_along)(const Lines&, const TilePoints&);
+  void (*output_along)(const TilePoints&, const Lines&, float* carry);
+  // The epilogue must be simple. Its bias is indexed from the start of the rows.
+  void (*output_down)(const Lines&, const OutputRows&, const Output&);
 };
 
 struct AdamStep {
@@ -123,16 +150,20 @@ struct Kernels {
 
   // rows x panels, through the epilogue. Each result is summed in order of depth, so it does not
   // depend on the row's position or on the other rows.
-  void (*multiply)(const Rows&, const Panels&, const Output&);
-  // The same for panels that are kSparsePanelVectors wide.
+  void (*multiply)(const Rows&, const int32_t* offsets, const Panels&, const Output&);
+  // The same for panels that are kSparsePanelVectors wide, and in one stream.
   void (*multiply_sparse)(const SparseRows&, const Panels&, const Output&);
-  // dst[i] = row i of those panels . vector, for the index i of each entry. `sums` is scratch, with
-  // a vector for each entry and kEntriesAhead more.
-  void (*project_sparse)(const Entry*, size_t count, const Panels&, const float* vector,
-                         float* sums, float* dst);
+  // dst = the sum of value * row `index` of the matrix, over the entries.
+  void (*add_rows)(const float* matrix, size_t stride, size_t length, const Entry*, size_t count,
+                   float* dst);
+  // dst[index] = row `index` of the matrix . vector, for each entry. Neither reads past a row's
+  // end.
+  void (*dot_rows)(const float* matrix, size_t stride, size_t length, const Entry*, size_t count,
+                   const float* vector, float* dst);
   // For few columns: dst[targets[r] + c] = row r . weights[c], a row of `weights` being the
   // segments end to end. Reads nothing past a segment.
-  void (*multiply_thin)(const Rows&, Strided<const float> weights, float* dst);
+  void (*multiply_thin)(const Rows&, const Segment*, size_t segments, Strided<const float> weights,
+                        float* dst);
   // products[f][i] = matrix[i] . vectors[f], all `length` long.
   void (*project)(Strided<const float> matrix, Strided<const float> vectors, size_t length,
                   Strided<float> products);
@@ -147,12 +178,11 @@ struct Kernels {
   // The epilogue of src[i] * weight[i] for dst[offset + i], i < count. Null src is zero, null
   // weight is one, and src may be dst + offset. The bias is indexed by i.
   void (*finish)(const Output&, size_t offset, const float* src, const float* weight, size_t count);
-  // `zeros` is as long as a pixel's channels.
-  void (*winograd_input)(const WinogradTiles&, const float* src, const float* zeros);
-  void (*winograd_output)(const WinogradTiles&, const Output&);
-  // RESAMPLE on one frame, before the epilogue.
+  // For a tile that has_winograd.
+  WinogradPasses (*winograd_passes)(int points, int taps, bool adds);
+  // RESAMPLE on rows [begin, end) of one frame, before the epilogue.
   void (*resample)(const Geometry&, const int32_t* table, const float* weight, const float* src,
-                   float* dst);
+                   float* dst, size_t begin, size_t end);
   // CHANNELWISE on one frame, before the epilogue. Reads nothing past the weights.
   void (*channelwise)(const Geometry&, const float* weight, const float* src, float* dst);
   void (*adam)(const AdamStep&, const float* gradient, float* first, float* second, float* value,

@@ -1,12 +1,32 @@
 // An instruction made ready for the CPU: its weights packed and its addresses worked out.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 
 #include "core/memory_plan.h"
 #include "cpu/kernels.h"
+#include "cpu/thread_pool.h"
 
 namespace csgan::cpu {
+
+struct Range {
+  size_t begin, end;
+  size_t size() const { return end - begin; }
+};
+
+// One of `parts` nearly equal parts of [0, total), which are cut at multiples of `unit`.
+inline Range share_of(size_t total, size_t unit, size_t part, size_t parts) {
+  if (parts == 1) return {0, total};
+  const size_t units = divide_up(total, unit);
+  return {units * part / parts * unit, std::min(total, units * (part + 1) / parts * unit)};
+}
+
+// The threads that work together on one group of frames.
+struct Team {
+  ThreadPool& pool;
+  std::vector<float*> scratches;  // one for each thread
+};
 
 // One run on a group of frames. Each pointer is to the first frame of its buffer.
 struct Call {
@@ -17,6 +37,40 @@ struct Call {
   size_t period;  // out.bias has been repeated to this length, a multiple of its own
   float* scratch;
   int32_t* statuses;
+  // How many threads the work is worth. A layer's results must not depend on it.
+  size_t parts = 1;
+  const Team* team = nullptr;
+
+  // Calls body(task, scratch) for each task, perhaps at once. Each thread has its own scratch, and
+  // the caller's is this call's.
+  template <class Body>
+  void share(size_t count, Body body) const {
+    struct Shared final : Tasks {
+      const Call& call;
+      Body& body;
+      Shared(const Call& shared_call, Body& shared_body) : call(shared_call), body(shared_body) {}
+      void run(size_t thread, size_t task) override {
+        body(task, thread ? call.team->scratches[thread] : call.scratch);
+      }
+    } tasks(*this, body);
+    if (parts > 1 && count > 1) return team->pool.run(tasks, count);
+    for (size_t task = 0; task < count; ++task) tasks.run(0, task);
+  }
+
+  // Calls body(range, scratch) for the parts of [0, total) that are not empty.
+  template <class Body>
+  void share_range(size_t total, size_t unit, Body body) const {
+    const size_t count = parts == 1 ? 1 : std::min(parts, divide_up(total, unit));
+    share(count, [&](size_t part, float* own) { body(share_of(total, unit, part, count), own); });
+  }
+
+  // For use inside a task.
+  Call alone(float* own_scratch) const {
+    Call call = *this;
+    call.scratch = own_scratch;
+    call.parts = 1;
+    return call;
+  }
 };
 
 // Immutable, and shared by threads and by instructions that differ only in buffers and epilogue.
@@ -28,27 +82,10 @@ class Layer {
   virtual size_t scratch_size(size_t /*frames*/) const { return 0; }
 };
 
-// The epilogue as a pass of its own over dst, for the layers that do not fuse it.
+// The epilogue as a pass of its own, for the layers that do not fuse it: over `range` of one frame
+// of dst, whose frames are `size` long, or over all of every frame.
+void finish_in_place(const Kernels& kernels, const Call& call, size_t size, size_t frame,
+                     Range range);
 void finish_in_place(const Kernels& kernels, const Call& call, size_t size);
-
-// An estimate, good enough to rank the ways of computing a layer. It is never measured, so that a
-// decoder makes the same choices, and gives the same bits, every time that it is loaded.
-struct Cost {
-  double cycles_per_frame = 0;
-  double weight_bytes = 0;  // read once for a group of frames
-
-  double cycles(size_t frames, double bytes_per_cycle) const {
-    const double arithmetic = cycles_per_frame * frames, transfer = weight_bytes / bytes_per_cycle;
-    // Prefetching hides most of the shorter one.
-    return arithmetic > transfer ? arithmetic + 0.4 * transfer : transfer + 0.4 * arithmetic;
-  }
-};
-
-// The cycles that Kernels::multiply takes for each row.
-inline double multiply_cycles(const Kernels& kernels, size_t depth, size_t columns) {
-  const size_t vectors = divide_up(columns, kernels.lanes);
-  // Two multiply-adds a cycle; a tile one vector wide waits for its loads.
-  return (depth * (vectors == 1 ? 0.65 : 0.5) + 2) * vectors;
-}
 
 }  // namespace csgan::cpu

@@ -5,6 +5,53 @@
 namespace csgan::cpu {
 namespace {
 
+// With few frames the time goes on fetching A, so both halves of the step share one fetch.
+bool fetches_once(const DataStep& step) {
+  constexpr size_t kMostFrames = 4, kCachedEntries = 64 * 1024;
+  return step.correction == step.matrix && step.frames <= kMostFrames &&
+         step.readings * step.pixels > kCachedEntries;
+}
+
+// Streaming pays only for a matrix that comes from main memory.
+bool streams(const DataStep& step) {
+  constexpr size_t kLeastEntries = 2 << 20;
+  return fetches_once(step) && step.alone && step.readings * step.pixels > kLeastEntries;
+}
+
+void find_misfit(const Kernels& kernels, const DataStep& step, Range rows) {
+  kernels.project({step.matrix + rows.begin * step.pixels, rows.size(), step.pixels},
+                  {step.x, step.frames, step.pixel_stride}, step.pixels,
+                  {step.misfit + rows.begin, step.frames, step.reading_stride});
+  for (size_t frame = 0; frame < step.frames; ++frame) {
+    const size_t start = frame * step.reading_stride;
+    for (size_t index = start + rows.begin; index < start + rows.end; ++index) {
+      step.misfit[index] = step.y[index] - step.misfit[index];
+    }
+  }
+}
+
+// Adds the terms of some rows, to x if they are the first. However the rows and columns are cut up,
+// the same terms are added in the same order.
+void correct(const Kernels& kernels, const DataStep& step, Range rows, Range columns) {
+  kernels.combine(
+      {step.correction + rows.begin * step.pixels + columns.begin, rows.size(), step.pixels},
+      {step.misfit + rows.begin, step.frames, step.reading_stride}, columns.size(), step.scale,
+      (rows.begin == 0 ? step.x : step.out) + columns.begin,
+      {step.out + columns.begin, step.frames, step.pixel_stride});
+}
+
+// Both halves for some rows of one frame, which are added to `sum`.
+void stream(const Kernels& kernels, const DataStep& step, Range rows, float* sum) {
+  const size_t count = rows.size() / kStreamRows * kStreamRows, rest = rows.begin + count;
+  if (count > 0) {
+    kernels.stream_step({step.matrix + rows.begin * step.pixels, count, step.pixels}, step.pixels,
+                        step.x, step.y + rows.begin, step.scale, step.misfit + rows.begin, sum);
+  }
+  find_misfit(kernels, step, {rest, rows.end});
+  kernels.combine({step.matrix + rest * step.pixels, rows.end - rest, step.pixels},
+                  {step.misfit + rest, 1, 0}, step.pixels, step.scale, sum, {sum, 1, 0});
+}
+
 class MatrixLayer final : public Layer {
  public:
   MatrixLayer(const Kernels& kernels, const Program& program, const Instruction& instruction,
@@ -15,78 +62,102 @@ class MatrixLayer final : public Layer {
         matrix_(program.floats(instruction.weight)),
         correction_(program.floats(instruction.table)),
         length_(program.buffers[op_ == Op::kDenseTransposed ? instruction.dst : instruction.src]),
-        rows_(program.constants[instruction.weight].size / length_) {}
+        rows_(program.constants[instruction.weight].size / length_),
+        short_stride_(frame_stride(rows_)),
+        long_stride_(frame_stride(length_)),
+        slices_(std::clamp<size_t>(rows_ / 64, 1, kMostSlices)) {}
 
-  size_t scratch_size(size_t frames) const override { return frames * frame_stride(rows_); }
+  size_t scratch_size(size_t frames) const override {
+    return op_ == Op::kDataStep ? frames * short_stride_ + alone_ * slices_ * long_stride_ : 0;
+  }
 
   void run(const Call& call) const override {
-    const size_t frames = call.frames;
-    const size_t short_stride = frame_stride(rows_), long_stride = frame_stride(length_);
-    const Strided<const float> matrix = {matrix_, rows_, length_};
-    if (op_ == Op::kDataStep) {
-      run_data_step(kernels_,
-                    {frames, rows_, length_, matrix_, correction_, call.out.scale, short_stride,
-                     long_stride, call.src, call.aux[0], call.scratch, call.out.dst, alone_});
-    } else if (op_ == Op::kDense) {
-      kernels_.project(matrix, {call.src, frames, long_stride}, length_,
-                       {call.out.dst, frames, short_stride});
-      finish_in_place(kernels_, call, rows_);
-    } else {
-      // Last rows first: a backward pass then starts on those that the forward pass left in L2.
-      constexpr size_t kBlockRows = 64;
-      for (size_t end = rows_, first; end > 0; end = first) {
-        first = (end - 1) / kBlockRows * kBlockRows;
-        kernels_.combine({matrix_ + first * length_, end - first, length_},
-                         {call.src + first, frames, short_stride}, length_, 1,
-                         end == rows_ ? nullptr : call.out.dst,
-                         {call.out.dst, frames, long_stride});
-      }
-      finish_in_place(kernels_, call, length_);
-    }
+    op_ == Op::kDataStep ? run_step(call)
+    : op_ == Op::kDense  ? run_dense(call)
+                         : run_transposed(call);
   }
 
  private:
+  static constexpr size_t kMostSlices = 16;
+  static constexpr size_t kRowUnit = 8, kColumnUnit = 16;  // a tile's rows, and a cache line
+
+  void run_dense(const Call& call) const {
+    call.share_range(rows_, kRowUnit, [&](Range rows, float*) {
+      kernels_.project({matrix_ + rows.begin * length_, rows.size(), length_},
+                       {call.src, call.frames, long_stride_}, length_,
+                       {call.out.dst + rows.begin, call.frames, short_stride_});
+    });
+    finish_in_place(kernels_, call, rows_);
+  }
+
+  void run_transposed(const Call& call) const {
+    call.share_range(length_, kColumnUnit, [&](Range columns, float*) {
+      kernels_.combine({matrix_ + columns.begin, rows_, length_},
+                       {call.src, call.frames, short_stride_}, columns.size(), 1, nullptr,
+                       {call.out.dst + columns.begin, call.frames, long_stride_});
+    });
+    finish_in_place(kernels_, call, length_);
+  }
+
+  void run_step(const Call& call) const {
+    const DataStep step = {call.frames,
+                           rows_,
+                           length_,
+                           matrix_,
+                           correction_,
+                           call.out.scale,
+                           short_stride_,
+                           long_stride_,
+                           call.src,
+                           call.aux[0],
+                           call.aux[1] ? call.aux[1] : call.scratch,
+                           call.out.dst,
+                           alone_};
+    if (streams(step)) return run_slices(call, step);
+    if (call.parts == 1) return run_data_step(kernels_, step);
+    call.share_range(rows_, kRowUnit,
+                     [&](Range rows, float*) { find_misfit(kernels_, step, rows); });
+    call.share_range(length_, kColumnUnit,
+                     [&](Range columns, float*) { correct(kernels_, step, {0, rows_}, columns); });
+  }
+
+  // Each slice of the rows has a sum of its own, however many threads there are.
+  void run_slices(const Call& call, const DataStep& step) const {
+    float* const sums = call.scratch + short_stride_;
+    call.share(slices_, [&](size_t slice, float*) {
+      std::fill_n(sums + slice * long_stride_, length_, 0.0f);
+      stream(kernels_, step, share_of(rows_, kStreamRows, slice, slices_),
+             sums + slice * long_stride_);
+    });
+    float ones[kMostSlices];
+    std::fill_n(ones, slices_, 1.0f);
+    kernels_.combine({sums, slices_, long_stride_}, {ones, 1, 0}, length_, 1, step.x,
+                     {step.out, 1, 0});
+  }
+
   const Kernels& kernels_;
   const bool alone_;
   const Op op_;
   const float* const matrix_;
   const float* const correction_;
   const size_t length_, rows_;
+  const size_t short_stride_, long_stride_;
+  const size_t slices_;
 };
 
 }  // namespace
 
 void run_data_step(const Kernels& kernels, const DataStep& step) {
-  // With few frames the time goes on fetching A. Taking eight rows through both halves of the step
-  // while they are in the cache fetches it once, and adds up the same terms in the same order.
-  constexpr size_t kFusedRows = 8, kFusedFrames = 4, kCachedEntries = 64 * 1024;
-  const bool fused = step.correction == step.matrix && step.frames <= kFusedFrames &&
-                     step.readings * step.pixels > kCachedEntries;
-  const size_t block = fused ? kFusedRows : step.readings;
-  // Streaming pays only for a matrix that comes from main memory.
-  constexpr size_t kLeastStreamedEntries = 2 << 20;
-  const bool streams = fused && step.alone && step.readings * step.pixels > kLeastStreamedEntries;
-  const size_t streamed = streams ? step.readings / kStreamRows * kStreamRows : 0;
-  if (streamed) {
+  if (streams(step)) {
     std::copy_n(step.x, step.pixels, step.out);
-    kernels.stream_step({step.matrix, streamed, step.pixels}, step.pixels, step.x, step.y,
-                        step.scale, step.misfit, step.out);
+    return stream(kernels, step, {0, step.readings}, step.out);
   }
-  for (size_t first = streamed; first < step.readings; first += block) {
-    const size_t rows = std::min(block, step.readings - first), corner = first * step.pixels;
-    kernels.project({step.matrix + corner, rows, step.pixels},
-                    {step.x, step.frames, step.pixel_stride}, step.pixels,
-                    {step.misfit + first, step.frames, step.reading_stride});
-    for (size_t frame = 0; frame < step.frames; ++frame) {
-      const size_t start = frame * step.reading_stride + first;
-      for (size_t index = start; index < start + rows; ++index) {
-        step.misfit[index] = step.y[index] - step.misfit[index];
-      }
-    }
-    kernels.combine({step.correction + corner, rows, step.pixels},
-                    {step.misfit + first, step.frames, step.reading_stride}, step.pixels,
-                    step.scale, first == 0 ? step.x : step.out,
-                    {step.out, step.frames, step.pixel_stride});
+  constexpr size_t kCachedRows = 8;
+  const size_t block = fetches_once(step) ? kCachedRows : step.readings;
+  for (size_t first = 0; first < step.readings; first += block) {
+    const Range rows = {first, std::min(first + block, step.readings)};
+    find_misfit(kernels, step, rows);
+    correct(kernels, step, rows, {0, step.pixels});
   }
 }
 

@@ -24,7 +24,8 @@ struct DataStep {
 // Reads nothing outside its arrays.
 void run_data_step(const Kernels& kernels, const DataStep& step);
 
-// For DATA_STEP, DENSE and DENSE_TRANSPOSED. `alone` is as in DataStep.
+// For DATA_STEP, DENSE and DENSE_TRANSPOSED. `alone` is as in DataStep. A step leaves its misfit
+// in aux[1], if there is one.
 std::unique_ptr<Layer> make_matrix_layer(const Kernels& kernels, const Program& program,
                                          const Instruction& instruction, bool alone);
 

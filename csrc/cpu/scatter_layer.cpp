@@ -42,7 +42,9 @@ class ScatterLayer final : public Layer {
   size_t scratch_size(size_t) const override { return products_size_ + products_->scratch_size(1); }
 
   void run(const Call& call) const override {
-    Call first_step = {1, nullptr, {}, {call.scratch}, 1, call.scratch + products_size_, nullptr};
+    Call first_step = {
+        1,       nullptr,    {},       {call.scratch}, 1, call.scratch + products_size_,
+        nullptr, call.parts, call.team};
     for (size_t frame = 0; frame < call.frames; ++frame) {
       first_step.src = call.src + frame * frame_stride(filter_.src_size());
       products_->run(first_step);
@@ -100,7 +102,7 @@ Cost scatter_cost(const Filter& filter, const Cost& products, size_t frames) {
   const size_t length = filter.x.kernel * filter.outputs;
   const double pieces =
       1.0 * filter.y.src * filter.x.src * filter.y.kernel * (length / 4 + length % 4);
-  return {products.cycles_per_frame + 2 * pieces + 0.25 * filter.dst_size(),
+  return {products.cycles_per_frame + 4 * pieces + 0.5 * filter.dst_size(),
           products.weight_bytes * frames};
 }
 

@@ -30,35 +30,42 @@ class SmallLayer final : public Layer {
                                  epilogue_period(program, instruction))) {}
 
   void run(const Call& call) const override {
-    for (size_t frame = 0; frame < call.frames; ++frame) run_frame(call, frame);
+    // Threads take whole rows of an image, or whole periods of the bias.
     const Op op = instruction_.op;
-    if (op == Op::kGather || op == Op::kResample || op == Op::kSumSquares ||
-        op == Op::kChannelwise) {
-      finish_in_place(kernels_, call, size_);
-    }
+    const size_t unit = op == Op::kResample ? size_ / instruction_.geometry.dst.height
+                        : op == Op::kMap || op == Op::kGather ? call.period
+                                                              : size_;
+    const bool finishes =
+        op == Op::kGather || op == Op::kResample || op == Op::kSumSquares || op == Op::kChannelwise;
+    call.share_range(size_, unit, [&](Range range, float*) {
+      for (size_t frame = 0; frame < call.frames; ++frame) {
+        run_frame(call, frame, range, unit);
+        if (finishes) finish_in_place(kernels_, call, size_, frame, range);
+      }
+    });
   }
 
  private:
-  void run_frame(const Call& call, size_t frame) const {
+  void run_frame(const Call& call, size_t frame, Range range, size_t unit) const {
     const size_t offset = frame * frame_stride(size_), scalar = frame * frame_stride(1);
     const float* src = call.src ? call.src + frame * frame_stride(src_size_) : nullptr;
     float* dst = call.out.dst ? call.out.dst + offset : nullptr;
     const int32_t* table = program_.integers(instruction_.table);
     switch (instruction_.op) {
       case Op::kMap:
-        for (size_t start = 0; start < size_; start += call.period) {
+        for (size_t start = range.begin; start < range.end; start += call.period) {
           kernels_.finish(call.out, offset + start, src ? src + start : nullptr, factors_.data(),
-                          std::min(call.period, size_ - start));
+                          std::min(call.period, range.end - start));
         }
         break;
       case Op::kGather:
-        for (size_t index = 0; index < size_; ++index) {
+        for (size_t index = range.begin; index < range.end; ++index) {
           dst[index] = table[index] < 0 ? 0 : src[table[index]];
         }
         break;
       case Op::kResample:
         kernels_.resample(instruction_.geometry, table, program_.floats(instruction_.weight), src,
-                          dst);
+                          dst, range.begin / unit, range.end / unit);
         break;
       case Op::kChannelwise:
         kernels_.channelwise(instruction_.geometry, program_.floats(instruction_.weight), src, dst);
@@ -115,18 +122,28 @@ AlignedArray<float> repeat_constant(const Program& program, int32_t constant, si
   return repeated;
 }
 
+void finish_in_place(const Kernels& kernels, const Call& call, size_t size, size_t frame,
+                     Range range) {
+  if (is_identity(call.out)) return;
+  Output out = call.out;
+  for (size_t start = range.begin, phase = start ? start % call.period : 0; start < range.end;
+       phase = 0) {
+    const size_t offset = frame * frame_stride(size) + start;
+    const size_t count = std::min(call.period - phase, range.end - start);
+    if (out.bias) out.bias = call.out.bias + phase;
+    kernels.finish(out, offset, out.dst + offset, nullptr, count);
+    start += count;
+  }
+}
+
 void finish_in_place(const Kernels& kernels, const Call& call, size_t size) {
-  const Output& out = call.out;
-  if (out.scale == 1 && !out.bias && !out.addend && !out.gate && !out.residual &&
-      out.activation == Activation::kIdentity) {
-    return;
-  }
-  for (size_t frame = 0; frame < call.frames; ++frame) {
-    for (size_t start = 0; start < size; start += call.period) {
-      const size_t offset = frame * frame_stride(size) + start;
-      kernels.finish(out, offset, out.dst + offset, nullptr, std::min(call.period, size - start));
-    }
-  }
+  for (size_t frame = 0; frame < call.frames; ++frame)
+    finish_in_place(kernels, call, size, frame, {0, size});
+}
+
+Cost small_cost(const Kernels& kernels, const Program& program, const Instruction& instruction) {
+  const double work = instruction_work(program, instruction);
+  return {instruction.op == Op::kGather ? 2 * work : 4 * work / kernels.lanes, 0};
 }
 
 std::unique_ptr<Layer> make_small_layer(const Kernels& kernels, const Program& program,

@@ -1,6 +1,7 @@
 // The instructions that have only one way to run, a frame at a time.
 #pragma once
 
+#include "cpu/cost.h"
 #include "cpu/layer.h"
 
 namespace csgan::cpu {
@@ -11,6 +12,7 @@ size_t epilogue_period(const Program& program, const Instruction& instruction);
 AlignedArray<float> repeat_constant(const Program& program, int32_t constant, size_t length);
 
 // For MAP, GATHER, RESAMPLE, CHANNELWISE, SUM_SQUARES, ADAM, SELECT and FLAG.
+Cost small_cost(const Kernels& kernels, const Program& program, const Instruction& instruction);
 std::unique_ptr<Layer> make_small_layer(const Kernels& kernels, const Program& program,
                                         const Instruction& instruction);
 

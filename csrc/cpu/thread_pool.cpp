@@ -8,9 +8,27 @@
 #include <thread>
 #include <vector>
 
+#include "core/aligned_array.h"
 #include "core/threads.h"
+#include "cpu/denormals.h"
 
 namespace csgan::cpu {
+
+namespace {
+
+// Waking a thread takes as long as a small layer, so a thread watches for a moment before it
+// sleeps. Returns whether `ready` came true in that time.
+template <class Ready, class Pause>
+bool watch(Ready ready, Pause pause) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kPatience(100);
+  for (const auto start = Clock::now(); !ready(); pause()) {
+    if (Clock::now() - start > kPatience) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 class ThreadPool::Crew {
  public:
@@ -32,51 +50,65 @@ class ThreadPool::Crew {
   }
 
   void run(Tasks& tasks, size_t count) {
-    const size_t helpers = std::min(threads_.size(), count - 1);
-    std::unique_lock lock(mutex_);
     tasks_ = &tasks;
     count_ = count;
-    next_ = 0;
-    vacancies_ = helpers;
-    lock.unlock();
-    for (size_t helper = 0; helper < helpers; ++helper) wake_.notify_one();
+    unfinished_ = count;
+    unclaimed_ = count;
+    const size_t sleepers = sleepers_, watchers = threads_.size() - sleepers;
+    for (size_t helper = watchers; helper < std::min(threads_.size(), count - 1); ++helper)
+      notify(wake_);
     work(0);
 
-    lock.lock();
-    vacancies_ = 0;
-    while (!done_.wait_for(lock, std::chrono::milliseconds(5), [&] { return busy_ == 0; })) {
+    const auto finished = [&] { return unfinished_ == 0; };
+    if (watch(finished, [] {})) return;
+    std::unique_lock lock(mutex_);
+    caller_sleeps_ = true;
+    while (!done_.wait_for(lock, std::chrono::milliseconds(5), finished)) {
       lock.unlock();
       tasks.idle();
       lock.lock();
     }
+    caller_sleeps_ = false;
   }
 
  private:
+  // Passing through the mutex waits for a thread that has decided to sleep to do so.
+  void notify(std::condition_variable& condition) {
+    mutex_.lock();
+    mutex_.unlock();
+    condition.notify_one();
+  }
+
+  // Only a thread that holds a task reads tasks_ and count_, and the call lasts until it is done.
   void work(size_t thread) {
-    for (size_t task; (task = next_.fetch_add(1)) < count_;) tasks_->run(thread, task);
+    for (size_t left; (left = unclaimed_) > 0;) {
+      if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+      tasks_->run(thread, count_ - left);
+      if (--unfinished_ == 0 && caller_sleeps_) notify(done_);
+    }
   }
 
   void serve(size_t thread) {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      wake_.wait(lock, [&] { return stopping_ || vacancies_ > 0; });
-      if (stopping_) return;
-      --vacancies_;
-      ++busy_;
-      lock.unlock();
+    const FlushDenormals flush;
+    const auto wanted = [&] { return unclaimed_ > 0 || stopping_; };
+    while (!stopping_) {
       work(thread);
-      lock.lock();
-      if (--busy_ == 0) done_.notify_one();
+      // Yielding gives the core to the caller, or to other work, if there are not cores for all.
+      if (watch(wanted, std::this_thread::yield)) continue;
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      if (!wanted()) wake_.wait(lock);
+      --sleepers_;
     }
   }
 
   std::mutex mutex_;
   std::condition_variable wake_, done_;
-  Tasks* tasks_ = nullptr;
-  size_t count_ = 0, vacancies_ = 0, busy_ = 0;
-  bool stopping_ = false;
-  std::atomic<size_t> next_{0};
   std::vector<std::thread> threads_;
+  alignas(kCacheLine) Tasks* tasks_ = nullptr;
+  size_t count_ = 0;
+  std::atomic<size_t> unclaimed_{0}, unfinished_{0}, sleepers_{0};
+  std::atomic<bool> caller_sleeps_{false}, stopping_{false};
 };
 
 ThreadPool::ThreadPool(size_t threads) : threads_(threads) { start(); }

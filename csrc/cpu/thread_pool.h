@@ -1,5 +1,5 @@
-// Threads that claim tasks from a counter and sleep between calls. Nothing spins or waits at a
-// barrier, so a thread that the system has not scheduled delays nobody.
+// Threads that claim tasks from a counter. The caller waits only for tasks that have been claimed,
+// so a thread that the system has not scheduled delays nobody.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +9,10 @@ namespace csgan::cpu {
 
 class Tasks {
  public:
-  // Thread 0 is the caller's.
+  // Thread 0 is the caller's. The others flush denormals.
   virtual void run(size_t thread, size_t task) = 0;
   // Called on the caller's thread every few milliseconds while it waits for the others.
-  virtual void idle() = 0;
+  virtual void idle() {}
 
  protected:
   ~Tasks() = default;

@@ -22,17 +22,13 @@ bool all_within(const float* values, size_t count, float limit) {
   return beyond >= 0;
 }
 
-size_t workspace_size(const Plan& plan, const Schedule& schedule) {
-  return plan.memory.size * schedule.frames + schedule.scratch_size + kSlack;
-}
-
 }  // namespace
 
 Worker::Worker(const Plan& plan, bool is_caller)
     : plan_(plan),
       is_caller_(is_caller),
-      workspace_(
-          std::max(workspace_size(plan, plan.single()), workspace_size(plan, plan.grouped()))),
+      workspace_(plan.memory.size * plan.grouped().frames + kSlack),
+      scratch_(std::max(plan.single().scratch_size, plan.grouped().scratch_size) + kSlack),
       statuses_(plan.grouped().frames) {}
 
 float* Worker::buffer(int32_t index, size_t frame) const {
@@ -42,7 +38,7 @@ float* Worker::buffer(int32_t index, size_t frame) const {
 }
 
 void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t count,
-                 Interruption& interruption) {
+                 Interruption& interruption, const Team* team) {
   // A few milliseconds even if each weight comes from main memory, counting each instruction as at
   // least a short one.
   constexpr double kWorkBetweenPolls = 1e7, kLeastWork = 2e3;
@@ -52,10 +48,11 @@ void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t 
   load(job, first, count);
   size_t snapshot = 0;
   const auto visit = [&](size_t index) {
-    const Instruction& instruction = program.instructions[index];
     const Step& step = schedule.steps[index];
+    const Instruction& instruction = step.instruction;
     if (step.layer) {
-      execute(instruction, step, count);
+      execute(step, count,
+              team ? count_parts(step.cost.cycles(count, schedule.bandwidth), *team) : 1, team);
     } else {
       for (size_t frame = 0; frame < count; ++frame) {
         exchange(instruction, job, frame, first + frame, snapshot);
@@ -75,7 +72,8 @@ void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t 
     }
     return !job.history;
   };
-  if (walk(program, 0, program.instructions.size(), job.loop_limit, visit, settled)) {
+  const size_t end = job.next_state ? program.instructions.size() : plan_.cold_end;
+  if (walk(program, 0, end, job.loop_limit, visit, settled)) {
     store(job, first, count);
   }
 }
@@ -91,7 +89,15 @@ void Worker::load(const Job& job, size_t first, size_t count) {
   }
 }
 
-void Worker::execute(const Instruction& instruction, const Step& step, size_t count) {
+size_t Worker::count_parts(double cycles, const Team& team) const {
+  // Handing a part over, and moving its data between cores, costs a few thousand cycles.
+  constexpr double kLeastCycles = 8e3;
+  const size_t threads = team.scratches.size();
+  return plan_.shuffled ? threads : size_t(std::clamp<double>(cycles / kLeastCycles, 1, threads));
+}
+
+void Worker::execute(const Step& step, size_t count, size_t parts, const Team* team) {
+  const Instruction& instruction = step.instruction;
   const Epilogue& epilogue = instruction.epilogue;
   step.layer->run(
       {count,
@@ -100,8 +106,10 @@ void Worker::execute(const Instruction& instruction, const Step& step, size_t co
        {buffer(instruction.dst), epilogue.scale, step.bias, buffer(epilogue.addend),
         buffer(epilogue.gate), buffer(epilogue.residual), epilogue.activation, epilogue.alpha},
        step.period,
-       workspace_.data() + plan_.memory.size * capacity_,
-       statuses_.data()});
+       scratch(),
+       statuses_.data(),
+       parts,
+       team});
 }
 
 // The instructions that read or write the caller's arrays, for one frame of the group.

@@ -26,14 +26,18 @@ class alignas(kCacheLine) Worker {
  public:
   Worker(const Plan& plan, bool is_caller);
 
-  // Decodes frames [first, first + count) of the job; count is at most schedule.frames.
+  // Decodes frames [first, first + count) of the job; count is at most schedule.frames. A team, if
+  // there is one, helps with each layer.
   void run(const Schedule& schedule, const Job& job, size_t first, size_t count,
-           Interruption& interruption);
+           Interruption& interruption, const Team* team);
+
+  float* scratch() const { return scratch_.data(); }
 
  private:
   float* buffer(int32_t index, size_t frame = 0) const;
   void load(const Job& job, size_t first, size_t count);
-  void execute(const Instruction& instruction, const Step& step, size_t count);
+  void execute(const Step& step, size_t count, size_t parts, const Team* team);
+  size_t count_parts(double cycles, const Team& team) const;
   void exchange(const Instruction& instruction, const Job& job, size_t frame, size_t in_job,
                 size_t snapshot) const;
   void copy_out(int32_t source, size_t frame, float* destination) const;
@@ -41,7 +45,7 @@ class alignas(kCacheLine) Worker {
 
   const Plan& plan_;
   const bool is_caller_;
-  AlignedArray<float> workspace_;
+  AlignedArray<float> workspace_, scratch_;
   AlignedArray<int32_t> statuses_;
   size_t capacity_ = 1;  // frames that the workspace is laid out for in this run
   double unpolled_work_ = 0;

@@ -7,11 +7,11 @@
 namespace csgan::cpu::CSGAN_ISA {
 
 constexpr int kDotColumns = 3;
-constexpr int dot_rows(int columns) { return 9 * columns < kRegisters ? 8 : 4; }
+constexpr int dot_height(int columns) { return 9 * columns < kRegisters ? 8 : 4; }
 
 // totals[c][r] = rows[r] . columns[c]. A row is `segments`; a column is the same, end to end.
 // `ahead`, unless zero, is the address of a row to fetch meanwhile.
-template <int kColumns, int kRows = dot_rows(kColumns)>
+template <int kColumns, int kRows = dot_height(kColumns)>
 CSGAN_INLINE void dot_tile(const float* const (&rows)[kRows], const float* columns,
                            size_t column_stride, const Segment* segments, size_t segment_count,
                            uintptr_t ahead, float (&totals)[kColumns][16]) {
@@ -28,7 +28,7 @@ CSGAN_INLINE void dot_tile(const float* const (&rows)[kRows], const float* colum
       if constexpr (kColumns > 1) value = in_register(value);
       CSGAN_UNROLL
       for (int column = 0; column < kColumns; ++column) {
-        sums[column][row] += value * column_values[column];
+        sums[column][row] = multiply_add(value, column_values[column], sums[column][row]);
       }
     }
   };
@@ -54,7 +54,7 @@ template <int kColumns, class RowAt, class Emit>
 CSGAN_INLINE void dot_rows_by_columns(size_t begin, size_t end, RowAt row_at, const float* columns,
                                       size_t column_stride, const Segment* segments,
                                       size_t segment_count, uintptr_t ahead, Emit emit) {
-  constexpr int kRows = dot_rows(kColumns);
+  constexpr int kRows = dot_height(kColumns);
   for (; begin < end; begin += kRows) {
     const float* rows[kRows];
     CSGAN_UNROLL
@@ -80,12 +80,13 @@ CSGAN_INLINE void for_column_groups(size_t columns, Body body) {
   }
 }
 
-inline void multiply_thin(const Rows& given, Strided<const float> weights, float* dst) {
+inline void multiply_thin(const Rows& given, const Segment* segments, size_t segment_count,
+                          Strided<const float> weights, float* dst) {
   const Rows rows = given;
   for_column_groups(weights.count, [&](size_t first, auto count) {
     dot_rows_by_columns<count.value>(
         0, rows.count, [&](size_t row) { return rows.src + rows.starts[row]; },
-        weights.data + first * weights.stride, weights.stride, rows.segments, rows.segment_count, 0,
+        weights.data + first * weights.stride, weights.stride, segments, segment_count, 0,
         [&](size_t row, int column, float total) {
           dst[rows.targets[row] + first + column] = total;
         });
@@ -147,7 +148,9 @@ CSGAN_INLINE void combine_tile(const float* matrix, size_t matrix_stride, const 
     for (int row = 0; row < kRows; ++row) {
       const Vec value = in_register(load_up_to(matrix + row * matrix_stride + index, count));
       CSGAN_UNROLL
-      for (int frame = 0; frame < kFrames; ++frame) sums[frame] += factors[frame][row] * value;
+      for (int frame = 0; frame < kFrames; ++frame) {
+        sums[frame] = multiply_add(factors[frame][row], value, sums[frame]);
+      }
     }
     CSGAN_UNROLL
     for (int frame = 0; frame < kFrames; ++frame) {
@@ -201,8 +204,8 @@ inline void stream_step(Strided<const float> matrix, size_t length, const float*
       for (int row = 0; row < kStreamRows; ++row) {
         const size_t offset = row * matrix.stride + index;
         prefetch_to_l2(reinterpret_cast<uintptr_t>(projected + offset) + kBytesAhead);
-        sums[row] += pixels * load_up_to(projected + offset, count);
-        total += factors[row] * load_up_to(added + offset, count);
+        sums[row] = multiply_add(pixels, load_up_to(projected + offset, count), sums[row]);
+        total = multiply_add(factors[row], load_up_to(added + offset, count), total);
       }
       store_up_to(out + index, total, count);
     };

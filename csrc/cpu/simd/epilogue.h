@@ -5,17 +5,18 @@
 
 namespace csgan::cpu::CSGAN_ISA {
 
-// The commonest epilogue, which the product kernels apply while the sums are still in registers:
-// a scale, a bias, an addend, and a function that is linear on each side of zero.
+// An epilogue for which is_simple holds.
 struct SimpleEpilogue {
   bool applies;
+  bool is_identity;
   float scale;
   float slope;  // below zero
   const float* bias;
   const float* addend;
 
   CSGAN_INLINE explicit SimpleEpilogue(const Output& out)
-      : applies(!out.gate && !out.residual && out.activation <= Activation::kLeakyRelu),
+      : applies(is_simple(out)),
+        is_identity(cpu::is_identity(out)),
         scale(out.scale),
         slope(out.activation == Activation::kIdentity ? 1
               : out.activation == Activation::kRelu   ? 0
@@ -24,10 +25,9 @@ struct SimpleEpilogue {
         addend(out.addend) {}
 
   CSGAN_INLINE Vec bias_at(size_t column) const { return bias ? load(bias + column) : Vec{}; }
-  CSGAN_INLINE Vec operator()(Vec product, Vec bias_vector, size_t offset) const {
-    Vec v = product * scale + bias_vector;
-    if (addend) v += load(addend + offset);
-    return activate<Activation::kLeakyRelu>(v, slope);
+  CSGAN_INLINE Vec bend(Vec v) const {
+    const Vec fraction = v * slope;
+    return fraction > v ? fraction : v;
   }
 };
 

@@ -11,13 +11,14 @@ namespace csgan::cpu::CSGAN_ISA {
 namespace {
 
 void resample(const Geometry& given, const int32_t* table, const float* weight, const float* src,
-              float* dst) {
+              float* dst, size_t first_row, size_t end_row) {
   const Geometry geometry = given;
   const size_t channels = geometry.src.channels, row_pitch = channels * geometry.src.width;
   const size_t taps_y = geometry.kernel.y, taps_x = geometry.kernel.x;
   const size_t columns = geometry.dst.height * taps_y;
   const size_t end = columns + geometry.dst.width * taps_x;
-  for (size_t row = 0; row < columns; row += taps_y) {
+  dst += first_row * geometry.dst.width * channels;
+  for (size_t row = first_row * taps_y; row < end_row * taps_y; row += taps_y) {
     for (size_t column = columns; column < end; column += taps_x, dst += channels) {
       for (size_t channel = 0; channel < channels; channel += kLanes) {
         Vec sum = {};
@@ -79,14 +80,14 @@ extern const Kernels kKernels = {
     tile_rows(kPanelVectors),
     multiply,
     multiply_sparse,
-    project_sparse,
+    add_rows,
+    dot_rows,
     multiply_thin,
     project,
     combine,
     stream_step,
     finish,
-    winograd_input,
-    winograd_output,
+    winograd_passes,
     resample,
     channelwise,
     adam,

@@ -14,143 +14,185 @@ constexpr size_t kPanelWidth = kPanelVectors * kLanes;
 // Each row needs a general register for its address, which allows eight on x86-64.
 constexpr int tile_rows(int vectors) { return least(8, (kRegisters - vectors - 1) / vectors); }
 
-// A single frame's products are so short that dividing by one would be felt.
-constexpr size_t quotient(size_t value, size_t parts) { return parts > 1 ? value / parts : value; }
-
 // One stretch of the depth of one panel.
 struct Slab {
   const float* weights;
-  const Segment* segments;
-  const Segment* segments_end;
+  size_t odd_rows;
+  const int32_t* offsets;
+  size_t depth;
   size_t first_column;
   size_t columns;
   bool resumes;    // dst holds the sums of the slabs before this one
   bool completes;  // no slab follows
-  // The tiles share the fetching of the next slab, so that its transfer hides behind arithmetic.
+  // Several tiles share the fetching of the next slab, so that its transfer hides behind
+  // arithmetic. A lone tile fetches just ahead of itself.
   uintptr_t prefetch;
   size_t prefetch_step;
 };
 
-template <int kRows, int kVectors>
-__attribute__((noinline)) void multiply_tile(const Rows& rows, size_t first_row, Slab& slab,
-                                             const Output& out) {
-  const int32_t* targets = rows.targets + first_row;
-  float* const dst = out.dst + slab.first_column;
-  Vec sums[kRows][kVectors];
+template <int kRows, int kVectors, class Body>
+CSGAN_INLINE void for_each_sum(Vec (&sums)[kRows][kVectors], Body body) {
   CSGAN_UNROLL
   for (int row = 0; row < kRows; ++row) {
     CSGAN_UNROLL
-    for (int vector = 0; vector < kVectors; ++vector) {
-      sums[row][vector] = slab.resumes ? load(dst + targets[row] + vector * kLanes) : Vec{};
-    }
+    for (int vector = 0; vector < kVectors; ++vector) body(sums[row][vector], row, vector * kLanes);
   }
+}
 
+// Calls body(sum, its place in an array that is indexed as dst is, its vector in the row).
+template <int kRows, int kVectors, class Float, class Body>
+CSGAN_INLINE void for_each_place(Vec (&sums)[kRows][kVectors], Float* array, const int32_t* targets,
+                                 Body body) {
+  targets = opaque(targets);
+  CSGAN_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    Float* const start = opaque(array + targets[row]);
+    CSGAN_UNROLL
+    for (int vector = 0; vector < kVectors; ++vector)
+      body(sums[row][vector], start + vector * kLanes, vector);
+  }
+}
+
+template <int kRows, int kVectors>
+CSGAN_INLINE void accumulate(Vec (&sums)[kRows][kVectors], const float* src,
+                             const int32_t* row_starts, Slab& slab) {
   const float* starts[kRows];
   CSGAN_UNROLL
-  for (int row = 0; row < kRows; ++row) starts[row] = rows.src + rows.starts[first_row + row];
-  const float* weights = slab.weights;
-  uintptr_t prefetch = slab.prefetch;
-  const size_t prefetch_step = slab.prefetch_step;
-  for (const Segment* segment = slab.segments; segment != slab.segments_end; ++segment) {
-    ptrdiff_t index = segment->offset;
-    const ptrdiff_t end = index + segment->length;
-    do {
-      Vec weight[kVectors];
-      CSGAN_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) {
-        weight[vector] = in_register(load(weights + vector * kLanes));
-      }
-      weights += kVectors * kLanes;
-      if constexpr (kVectors > 1) prefetch_to_l2(prefetch += prefetch_step);
-      CSGAN_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        const Vec value = splat(starts[row][index]);
-        CSGAN_UNROLL
-        for (int vector = 0; vector < kVectors; ++vector) {
-          sums[row][vector] += value * weight[vector];
-        }
-      }
-    } while (++index != end);
-  }
-  slab.prefetch = prefetch;
-
-  const SimpleEpilogue simple(out);
-  if (slab.completes && simple.applies && slab.columns == kVectors * kLanes) {
+  for (int row = 0; row < kRows; ++row) starts[row] = opaque(src + row_starts[row]);
+  const auto step = [&](const float* weights, ptrdiff_t offset) __attribute__((always_inline)) {
+    Vec weight[kVectors];
     CSGAN_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
-      const Vec bias = simple.bias_at(slab.first_column + vector * kLanes);
+      weight[vector] = in_register(load(weights + vector * kLanes));
+    }
+    CSGAN_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Vec value = splat(starts[row][offset]);
       CSGAN_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        const size_t offset = targets[row] + vector * kLanes;
-        store(dst + offset, simple(sums[row][vector], bias, slab.first_column + offset));
+      for (int vector = 0; vector < kVectors; ++vector) {
+        sums[row][vector] = multiply_add(value, weight[vector], sums[row][vector]);
       }
     }
-    return;
+  };
+  const float* weights = slab.weights;
+  const size_t odd_rows = slab.odd_rows, prefetch_step = slab.prefetch_step;
+  uintptr_t prefetch = slab.prefetch;
+  for (const int32_t *offset = slab.offsets, *end = offset + slab.depth; offset != end; ++offset) {
+    if constexpr (kVectors > 1) prefetch_to_l2(prefetch += prefetch_step);
+    step(weights, *offset);
+    if (++offset == end) break;
+    if constexpr (kVectors > 1) prefetch_to_l2(prefetch + odd_rows * sizeof(float));
+    step(opaque(weights) + odd_rows, *offset);
+    weights += kVectors * kLanes;
   }
-  alignas(Vec) float products[kRows * kVectors * kLanes];
-  CSGAN_UNROLL
-  for (int index = 0; index < kRows * kVectors; ++index) {
-    store(products + index * kLanes, sums[index / kVectors][index % kVectors]);
-  }
-  finish_rows(slab.completes ? out : Output{out.dst}, products, kVectors * kLanes, targets, kRows,
-              slab.first_column, slab.columns);
+  slab.prefetch = prefetch;
 }
 
-// Rows [begin, end) times one slab, in tiles of nearly equal height.
+// Rows [begin, end), a multiple of kRows, times one slab.
+template <int kRows, int kVectors>
+__attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, size_t end,
+                                              Slab& slab, const Output& out,
+                                              const SimpleEpilogue& simple) {
+  for (; begin < end; begin += kRows) {
+    const int32_t* const targets = rows.targets + begin;
+    Vec sums[kRows][kVectors] = {};
+    if (slab.resumes) {
+      for_each_place(sums, out.dst + slab.first_column, targets,
+                     [](Vec& sum, float* place, int) { sum = load(place); });
+    }
+    accumulate(sums, rows.src, rows.starts + begin, slab);
+
+    const size_t first = slab.first_column, columns = slab.columns;
+    if (slab.completes && !simple.is_identity) {
+      if (!simple.applies) {
+        alignas(Vec) float products[kRows][kVectors * kLanes];
+        for_each_sum(sums, [&](Vec sum, int row, int at) { store(products[row] + at, sum); });
+        finish_rows(out, products[0], kVectors * kLanes, targets, kRows, first, columns);
+        continue;
+      }
+      CSGAN_UNROLL
+      for (int vector = 0; vector < kVectors; ++vector) {
+        const Vec bias = simple.bias_at(first + vector * kLanes);
+        CSGAN_UNROLL
+        for (int row = 0; row < kRows; ++row) {
+          sums[row][vector] = multiply_add(sums[row][vector], splat(simple.scale), bias);
+        }
+      }
+      if (simple.addend) {
+        for_each_place(sums, simple.addend + first, targets,
+                       [](Vec& sum, const float* place, int) { sum += load(place); });
+      }
+      if (simple.slope != 1)
+        for_each_sum(sums, [&](Vec& sum, int, int) { sum = simple.bend(sum); });
+    }
+    if (__builtin_expect(columns == kVectors * kLanes, 1)) {
+      for_each_place(sums, out.dst + first, targets,
+                     [](Vec sum, float* place, int) { store(place, sum); });
+      continue;
+    }
+    for_each_place(sums, out.dst + first, targets,
+                   [&](Vec sum, float* place, int vector) __attribute__((always_inline)) {
+                     vector < kVectors - 1 ? store(place, sum)
+                                           : store_first(place, sum, columns % kLanes);
+                   });
+  }
+}
+
+// Rows [begin, end) times one slab. The last two tiles share their rows, since a low one would wait
+// for each multiply-add before the next.
 template <int kVectors>
-void multiply_slab(const Rows& rows, size_t begin, size_t end, Slab slab, const Output& out) {
+CSGAN_INLINE void multiply_slab(const Rows& rows, size_t begin, size_t end, Slab slab,
+                                const Output& out, const SimpleEpilogue& simple) {
   constexpr size_t kMost = tile_rows(kVectors);
   const size_t tiles = (end - begin + kMost - 1) / kMost;
-  const size_t height = quotient(end - begin, tiles), taller = end - begin - height * tiles;
-  slab.prefetch_step = least<size_t>(64, quotient(sizeof(Vec) * kVectors + tiles - 1, tiles));
-  for (size_t tile = 0; tile < tiles; ++tile) {
-    const size_t count = height + (tile < taller);
-    with_constant<1, kMost>(count, [&](auto constant) {
-      multiply_tile<constant.value, kVectors>(rows, begin, slab, out);
+  constexpr size_t kBytesAhead = 1024;
+  if (tiles == 1) slab.prefetch = reinterpret_cast<uintptr_t>(slab.weights) + kBytesAhead;
+  slab.prefetch_step = size_t(int(sizeof(Vec) * kVectors / float(int(tiles)) + 0.99f));
+  const size_t full = (end - begin) % kMost == 0 ? tiles : tiles - least<size_t>(tiles, 2);
+  if (full) multiply_tiles<kMost, kVectors>(rows, begin, begin + full * kMost, slab, out, simple);
+  for (begin += full * kMost; begin < end;) {
+    const size_t height = end - begin > kMost ? (end - begin) / 2 : end - begin;
+    with_constant<1, kMost>(height, [&](auto constant) {
+      multiply_tiles<constant.value, kVectors>(rows, begin, begin + height, slab, out, simple);
     });
-    begin += count;
+    begin += height;
   }
 }
 
-inline void multiply(const Rows& rows, const Panels& panels, const Output& out) {
-  // A block of rows stays in L2 while the panels pass by. It is never so low that fetching the
-  // weights again for each block would be felt.
-  constexpr size_t kBlockFloats = 48 * 1024, kLeastBlockRows = 96;
-  size_t blocks = 1;
+inline void multiply(const Rows& rows, const int32_t* offsets, const Panels& panels,
+                     const Output& out) {
+  // A slab of weights stays in the cache for all the tiles of a block, and a block of rows in L2
+  // for all the panels. It is never so low that fetching the weights again would be felt.
+  constexpr size_t kSlabDepth = 512, kBlockFloats = 48 * 1024, kLeastBlockRows = 96;
+  const SimpleEpilogue simple(out);
+  size_t block = rows.count;
   if (rows.count > kLeastBlockRows) {
     const size_t fitting = kBlockFloats / (panels.depth + 1) / 24 * 24;
     const size_t most = fitting < kLeastBlockRows ? kLeastBlockRows : fitting;
-    blocks = (rows.count + most - 1) / most;
+    const size_t blocks = (rows.count + most - 1) / most;
+    block = (rows.count + blocks - 1) / blocks;
   }
-  const Segment* const segments_end = rows.segments + rows.segment_count;
-
-  for (size_t block = 0; block < blocks; ++block) {
-    const size_t begin = quotient(rows.count * block, blocks);
-    const size_t end = quotient(rows.count * (block + 1), blocks);
+  for (size_t begin = 0; begin < rows.count; begin += block) {
+    const size_t end = least(begin + block, rows.count);
     const float* weights = panels.data;
-    for (size_t column = 0; column < panels.columns; column += kPanelWidth) {
-      const size_t columns = least(kPanelWidth, panels.columns - column);
-      const size_t vectors = vectors_in(columns);
-      const Segment* next = rows.segments;
-      do {
-        const Segment* first = next;
-        int32_t depth = 0;
-        while (next != segments_end && depth + next->length <= kMaxSegment) depth += next++->length;
-        const float* following = weights + depth * vectors * kLanes;
-        const Slab slab = {weights,
-                           first,
-                           next,
-                           column,
-                           columns,
-                           first != rows.segments,
-                           next == segments_end,
-                           reinterpret_cast<uintptr_t>(following),
-                           0};
-        with_constant<1, kPanelVectors>(vectors, [&](auto constant) {
-          multiply_slab<constant.value>(rows, begin, end, slab, out);
-        });
-        weights = following;
-      } while (next != segments_end);
+    for (size_t column = 0, columns; column < panels.columns; column += columns) {
+      columns = panels.columns - column;
+      if (columns > kPanelWidth + kLanes) columns = kPanelWidth;
+      with_constant<1, kPanelVectors + 1>(vectors_in(columns), [&](auto vectors) {
+        size_t done = 0;
+        do {
+          const size_t left = panels.depth - done;
+          const size_t depth = left > kSlabDepth * 5 / 4 ? kSlabDepth : left;
+          const float* const following = weights + (depth + 1) / 2 * vectors.value * kLanes;
+          multiply_slab<vectors.value>(
+              rows, begin, end,
+              {weights, panels.odd_rows, offsets + done, depth, column, columns, done > 0,
+               depth == left, reinterpret_cast<uintptr_t>(following), 0},
+              out, simple);
+          weights = following;
+          done += depth;
+        } while (done < panels.depth);
+      });
     }
   }
 }

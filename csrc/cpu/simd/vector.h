@@ -9,6 +9,8 @@
 
 #if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "cpu/kernels.h"
@@ -44,7 +46,21 @@ CSGAN_INLINE Vec splat(float value) { return value - Vec{}; }
 CSGAN_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 CSGAN_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 
-// These two touch only the first `count` lanes (1 to kLanes); the rest load as zero.
+// a * b + c. Left to itself, GCC fuses this in some tiles and not in others, and a result would
+// then depend on which tile it fell in.
+CSGAN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+// These two touch only the first `count` lanes (1 to kLanes - 1); the rest load as zero.
 #if defined(__AVX512F__)
 CSGAN_INLINE Vec load_first(const float* from, size_t count) {
   return _mm512_maskz_loadu_ps((1u << count) - 1, from);
@@ -62,10 +78,16 @@ CSGAN_INLINE Vec load_first(const float* from, size_t count) {
 }
 // AVX2's masked store is slower than this on AMD processors.
 CSGAN_INLINE void store_first(float* to, Vec value, size_t count) {
-  CSGAN_UNROLL
-  for (size_t lane = 0; lane < kLanes; ++lane) {
-    if (lane < count) to[lane] = value[lane];
+  typedef float Quad __attribute__((vector_size(16), aligned(4)));
+  Quad quad = {value[0], value[1], value[2], value[3]};
+  if (count >= 4) {
+    *reinterpret_cast<Quad*>(to) = quad;
+    quad = Quad{value[4 % kLanes], value[5 % kLanes], value[6 % kLanes], value[7 % kLanes]};
+    to += 4;
   }
+  if (count % 4 > 0) to[0] = quad[0];
+  if (count % 4 > 1) to[1] = quad[1];
+  if (count % 4 > 2) to[2] = quad[2];
 }
 #endif
 
@@ -74,7 +96,7 @@ CSGAN_INLINE Vec load_up_to(const float* from, size_t remaining) {
   return remaining >= kLanes ? load(from) : load_first(from, remaining);
 }
 CSGAN_INLINE void store_up_to(float* to, Vec value, size_t remaining) {
-  remaining >= kLanes ? store(to, value) : store_first(to, value, remaining);
+  __builtin_expect(remaining >= kLanes, 1) ? store(to, value) : store_first(to, value, remaining);
 }
 
 // Takes an address rather than a pointer, since it may lie past the end of an array.
@@ -88,6 +110,13 @@ CSGAN_INLINE Vec in_register(Vec value) {
   __asm__("" : "+v"(value));
 #endif
   return value;
+}
+
+// Hides where an address came from, so that it is neither worked out again nor kept for later.
+template <class T>
+CSGAN_INLINE T* opaque(T* address) {
+  __asm__("" : "+r"(address));
+  return address;
 }
 
 // The lane of two joined vectors that gives `lane` its first or second term, while each total is

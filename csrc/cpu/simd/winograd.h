@@ -1,167 +1,183 @@
-// Winograd's input and output transforms, on a vector of channels at a time.
+// Winograd's transforms, one axis at a time: down a strip's rows, and along the resulting lines.
+// Each pass is a plain loop over vectors, whatever the channels and wherever the image ends.
 #pragma once
 
 #include "cpu/simd/epilogue.h"
-#include "cpu/winograd_matrices.h"
 
 namespace csgan::cpu::CSGAN_ISA {
 
 template <int kPoints, int kTaps>
 constexpr WinogradMatrices kMatrices(kPoints, kTaps);
 
-// The sum of coefficients[i] * values[i * kStep]. Once the loop is unrolled the coefficients are
-// known, and zeros and ones cost nothing.
-template <int kCount, int kStep>
-CSGAN_INLINE Vec weighted_sum(const double* coefficients, const Vec* values) {
-  int unit = 0;  // every row of both transforms has a coefficient of one
+// The sum of coefficient(i) * values[i]. Once the loops are unrolled the coefficients are known,
+// and zeros and ones cost nothing.
+template <int kCount, class Coefficient>
+CSGAN_INLINE Vec weighted_sum(const Vec (&values)[kCount], Coefficient coefficient) {
+  int first = 0;
   CSGAN_UNROLL
   for (int index = 0; index < kCount; ++index) {
-    if (coefficients[index] == 1) unit = index;
+    if (coefficient(index) == 1 || coefficient(first) == 0) first = index;
   }
-  Vec sum = values[unit * kStep];
+  Vec sum = values[first] * float(coefficient(first));
   CSGAN_UNROLL
   for (int index = 0; index < kCount; ++index) {
-    if (index != unit && coefficients[index] != 0) {
-      sum += values[index * kStep] * float(coefficients[index]);
-    }
+    if (index != first && coefficient(index) != 0) sum += values[index] * float(coefficient(index));
   }
   return sum;
 }
 
-// M T M' for the kOut x kIn matrix M and the square T that read(index) gives, to emit(index, v).
-template <int kIn, int kOut, class Read, class Emit>
-CSGAN_INLINE void transform(const double (&matrix)[kMaxWinogradPoints][kMaxWinogradPoints],
-                            Read read, Emit emit) {
-  Vec half[kIn * kOut];
-  CSGAN_UNROLL
-  for (int y = 0; y < kIn; ++y) {
-    Vec row[kIn];
-    CSGAN_UNROLL
-    for (int x = 0; x < kIn; ++x) row[x] = read(y * kIn + x);
-    CSGAN_UNROLL
-    for (int x = 0; x < kOut; ++x) half[y * kOut + x] = weighted_sum<kIn, 1>(matrix[x], row);
-  }
-  CSGAN_UNROLL
-  for (int x = 0; x < kOut; ++x) {
-    CSGAN_UNROLL
-    for (int y = 0; y < kOut; ++y) emit(y * kOut + x, weighted_sum<kIn, kOut>(matrix[y], half + x));
-  }
+CSGAN_INLINE bool is_paired(int point, int points) {
+  return point >= 1 - points % 2 && point < points - 1;
 }
 
-// Calls body(offsets, transformed) for each plane of each tile. `offsets` locates the kSide x kSide
-// pixels of its input or output in the batch, and is negative for those outside the image.
-template <bool kInput, int kSide, class Body>
-CSGAN_INLINE void for_each_plane(const WinogradTiles& tiles, Body body) {
-  constexpr int32_t kOutside = -(1 << 30);  // stays negative when another offset is added
-  const int32_t cells = tiles.points - tiles.taps + 1;
-  const auto locate = [&](const WinogradAxis& axis, int32_t tile, int plane, size_t pitch,
-                          size_t base, int32_t (&offsets)[kSide]) {
-    const int32_t step = kInput ? axis.in_step : axis.out_step;
-    int32_t position = (kInput ? axis.in_origin : axis.out_origin)[plane] + tile * cells * step;
+// One axis of a layer. WinogradAxis explains the two forms.
+template <int kPoints, int kTaps, bool kAdds>
+struct Transform {
+  static constexpr int kCells = kPoints - kTaps + 1;
+  static constexpr int kWindow = kAdds ? kCells : kPoints, kYield = kAdds ? kPoints : kCells;
+  static constexpr int kOverlap = kYield - kCells;
+
+  // From read(position) to a tile's points, which are `stride` apart.
+  template <class Read>
+  static CSGAN_INLINE void to_points(Read read, float* points, size_t stride) {
+    constexpr auto& kAll = kMatrices<kPoints, kTaps>;
+    Vec values[kWindow];
     CSGAN_UNROLL
-    for (int index = 0; index < kSide; ++index, position += step) {
-      const bool inside = uint32_t(position) < uint32_t(kInput ? axis.in_size : axis.out_size);
-      offsets[index] = inside ? int32_t(base + position * pitch) : kOutside;
-    }
-  };
-  const size_t row_pitch = (kInput ? tiles.x.in_size : tiles.x.out_size) * tiles.channels;
-  int32_t tile_x = int32_t(tiles.first % tiles.x.tiles);
-  int32_t tile_y = int32_t(tiles.first / tiles.x.tiles % tiles.y.tiles);
-  size_t frame = tiles.first / tiles.x.tiles / tiles.y.tiles;
-  float* transformed = tiles.transformed;
-  for (size_t tile = 0; tile < tiles.count; ++tile) {
-    for (int plane_y = 0; plane_y < (kInput ? tiles.y.in_planes : tiles.y.out_planes); ++plane_y) {
-      int32_t rows[kSide], columns[kSide], offsets[kSide * kSide];
-      locate(tiles.y, tile_y, plane_y, row_pitch, frame * tiles.frame_stride, rows);
-      for (int plane_x = 0; plane_x < (kInput ? tiles.x.in_planes : tiles.x.out_planes);
-           ++plane_x) {
-        locate(tiles.x, tile_x, plane_x, tiles.channels, 0, columns);
-        CSGAN_UNROLL
-        for (int index = 0; index < kSide * kSide; ++index) {
-          offsets[index] = rows[index / kSide] + columns[index % kSide];
-        }
-        body(offsets, transformed);
-        transformed += vectors_in(tiles.channels) * kLanes;
+    for (int index = 0; index < kWindow; ++index) values[index] = in_register(read(index));
+    CSGAN_UNROLL
+    for (int point = 0; point < kPoints; ++point) {
+      const double* row = kAdds ? kAll.evaluation[point] : kAll.interpolation[point];
+      if (!is_paired(point, kPoints)) {
+        store(points + point * stride, weighted_sum(values, [&](int at) { return row[at]; }));
+      } else if (point % 2 != kPoints % 2) {
+        const Vec even = weighted_sum(values, [&](int at) { return at % 2 ? 0 : row[at]; });
+        const Vec odd = weighted_sum(values, [&](int at) { return at % 2 ? row[at] / row[1] : 0; });
+        store(points + point * stride, even + odd * float(row[1]));
+        store(points + (point + 1) * stride, even - odd * float(row[1]));
       }
     }
-    if (++tile_x < tiles.x.tiles) continue;
-    tile_x = 0;
-    if (++tile_y < tiles.y.tiles) continue;
-    tile_y = 0;
-    ++frame;
   }
-}
 
-template <int kPoints>
-void transform_inputs(const WinogradTiles& tiles, const float* src, const float* zeros) {
-  const size_t channels = tiles.channels, point_stride = tiles.point_stride;
-  for_each_plane<true, kPoints>(tiles, [&](const int32_t* offsets, float* transformed) {
-    const float* pixels[kPoints * kPoints];
+  // From a tile's points to emit(position, value). What overlaps the next tile is left in `carry`,
+  // and is added from there if this tile `follows` another.
+  template <class Emit>
+  static CSGAN_INLINE void from_points(const float* points, size_t stride, float* carry,
+                                       size_t carry_stride, bool follows, Emit emit) {
+    constexpr auto& kAll = kMatrices<kPoints, kTaps>;
+    Vec values[kPoints];  // a pair becomes its sum and its difference
     CSGAN_UNROLL
-    for (int index = 0; index < kPoints * kPoints; ++index) {
-      pixels[index] = offsets[index] < 0 ? zeros : src + offsets[index];
+    for (int point = 0; point < kPoints; ++point) {
+      values[point] = load(points + point * stride);
+      if (is_paired(point, kPoints) && point % 2 == kPoints % 2) {
+        const Vec positive = in_register(values[point - 1]), negative = in_register(values[point]);
+        values[point - 1] = positive + negative;
+        values[point] = positive - negative;
+      }
     }
-    for (size_t channel = 0; channel < channels; channel += kLanes) {
-      transform<kPoints, kPoints>(
-          kMatrices<kPoints, 2>.input, [&](int index) { return load(pixels[index] + channel); },
-          [&](int point, Vec value) {
-            store(transformed + point * point_stride + channel, value);
-          });
-    }
-  });
-}
-
-template <int kPoints, int kTaps>
-void transform_outputs(const WinogradTiles& tiles, const Output& out) {
-  constexpr int kCells = kPoints - kTaps + 1;
-  const size_t channels = tiles.channels, point_stride = tiles.point_stride;
-  const SimpleEpilogue simple(out);
-  float* const dst = out.dst;
-  for_each_plane<false, kCells>(tiles, [&](const int32_t* offsets, const float* transformed) {
-    const auto transform_at = [&](size_t channel, auto emit) __attribute__((always_inline)) {
-      transform<kPoints, kCells>(
-          kMatrices<kPoints, kTaps>.output,
-          [&](int point) { return load(transformed + point * point_stride + channel); }, emit);
-    };
-    size_t channel = 0;
-    for (; simple.applies && channel + kLanes <= channels; channel += kLanes) {
-      const Vec bias = simple.bias_at(channel);
-      transform_at(channel, [&](int cell, Vec value) {
-        const size_t offset = offsets[cell] + channel;
-        if (offsets[cell] >= 0) store(dst + offset, simple(value, bias, offset));
+    CSGAN_UNROLL
+    for (int at = 0; at < kYield; ++at) {
+      Vec sum = weighted_sum(values, [&](int point) {
+        const auto& matrix = kAdds ? kAll.interpolation : kAll.evaluation;
+        if (!is_paired(point, kPoints)) return matrix[point][at];
+        const int is_difference = point % 2 == kPoints % 2;
+        return is_difference == at % 2 ? matrix[point - is_difference][at] : 0;
       });
+      if (at < kOverlap && follows) sum += load(carry + at * carry_stride);
+      if (at >= kCells) store(carry + (at - kCells) * carry_stride, sum);
+      emit(at, sum);
     }
-    // The general epilogue takes the cells inside the image, a few vectors of channels at a time.
-    constexpr size_t kWidth = 4 * kLanes;
-    for (; channel < channels; channel += kWidth) {
-      alignas(Vec) float products[kCells * kCells * kWidth];
-      int32_t targets[kCells * kCells];
-      const size_t count = least(kWidth, channels - channel);
-      size_t inside = 0;
-      for (size_t index = 0; index < count; index += kLanes) {
-        inside = 0;
-        transform_at(channel + index, [&](int cell, Vec value) {
-          store(products + inside * kWidth + index, value);
-          targets[inside] = offsets[cell];
-          inside += offsets[cell] >= 0;
-        });
+  }
+
+  static void input_down(const InputRows& given, const Lines& given_lines) {
+    const InputRows rows = given;
+    const Lines lines = given_lines;
+    const auto clear = [&](size_t begin, size_t end) {
+      for (size_t index = begin; index < end; index += kLanes) {
+        CSGAN_UNROLL
+        for (int line = 0; line < kPoints; ++line) {
+          store(lines.data + line * lines.pitch + index, Vec{});
+        }
       }
-      finish_rows(out, products, kWidth, targets, inside, channel, count);
+    };
+    clear(0, rows.before);
+    for (size_t index = 0; index < rows.length; index += kLanes) {
+      to_points([&](int row) { return load(rows.rows[row] + index); },
+                lines.data + rows.before + index, lines.pitch);
     }
-  });
-}
+    clear(rows.before + rows.length, rows.before + rows.length + rows.after);
+  }
 
-inline void winograd_input(const WinogradTiles& tiles, const float* src, const float* zeros) {
-  with_constant<3, kMaxWinogradPoints>(
-      tiles.points, [&](auto points) { transform_inputs<points.value>(tiles, src, zeros); });
-}
+  static void input_along(const Lines& given_lines, const TilePoints& given) {
+    const Lines lines = given_lines;
+    const TilePoints tiles = given;
+    for (size_t line = 0; line < lines.count; ++line) {
+      const float* src = lines.data + line * lines.pitch;
+      float* dst = tiles.data + line * kPoints * tiles.point_stride;
+      for (size_t tile = 0; tile < tiles.count; ++tile) {
+        for (size_t index = 0; index < tiles.width; index += kLanes) {
+          to_points([&](int cell) { return load(src + cell * tiles.width + index); }, dst + index,
+                    tiles.point_stride);
+        }
+        src += kCells * tiles.width;
+        dst += tiles.tile_stride;
+      }
+    }
+  }
 
-inline void winograd_output(const WinogradTiles& tiles, const Output& out) {
-  with_constant<2, 3>(tiles.taps, [&](auto taps) {
-    constexpr int kTaps = taps.value;
-    with_constant<kTaps + 1, kMaxWinogradPoints>(
-        tiles.points, [&](auto points) { transform_outputs<points.value, kTaps>(tiles, out); });
+  // A cell's last vector may spill into the next cell, so it is written first.
+  static void output_along(const TilePoints& given, const Lines& given_lines, float* carry) {
+    const Lines lines = given_lines;
+    const TilePoints tiles = given;
+    const size_t padded = vectors_in(tiles.width) * kLanes;
+    for (size_t line = 0; line < lines.count; ++line) {
+      const float* src = tiles.data + line * kPoints * tiles.point_stride;
+      float* dst = lines.data + line * lines.pitch;
+      for (size_t tile = 0; tile < tiles.count; ++tile) {
+        for (ptrdiff_t index = padded - kLanes; index >= 0; index -= kLanes) {
+          from_points(src + index, tiles.point_stride, carry + index, padded, tile > 0,
+                      [&](int cell, Vec value) { store(dst + cell * tiles.width + index, value); });
+        }
+        src += tiles.tile_stride;
+        dst += kCells * tiles.width;
+      }
+    }
+  }
+
+  static void output_down(const Lines& given_lines, const OutputRows& given, const Output& out) {
+    const Lines lines = given_lines;
+    const OutputRows rows = given;
+    const SimpleEpilogue simple(out);
+    float* const dst = out.dst;
+    for (size_t index = 0; index < rows.length; index += kLanes) {
+      const Vec bias = simple.bias_at(index);
+      from_points(lines.data + index, lines.pitch, rows.carry + index, lines.pitch, rows.follows,
+                  [&](int row, Vec value) __attribute__((always_inline)) {
+                    if (!(rows.inside >> row & 1)) return;
+                    const size_t offset = rows.offset + row * rows.pitch + index;
+                    value = value * simple.scale + bias;
+                    if (simple.addend) value += load(simple.addend + offset);
+                    store_up_to(dst + offset, simple.bend(value), rows.length - index);
+                  });
+    }
+  }
+};
+
+inline WinogradPasses winograd_passes(int points, int taps, bool adds) {
+  WinogradPasses passes = {};
+  with_constant<1, kMaxWinogradPoints>(points, [&](auto points_constant) {
+    with_constant<1, kMaxWinogradTaps>(taps, [&](auto taps_constant) {
+      with_constant<0, 1>(adds, [&](auto adds_constant) {
+        constexpr int kPoints = decltype(points_constant)::value;
+        constexpr int kTaps = decltype(taps_constant)::value;
+        constexpr bool kAdds = adds_constant.value;
+        if constexpr (has_winograd(kPoints, kTaps, kAdds)) {
+          using Axis = Transform<kPoints, kTaps, kAdds>;
+          passes = {Axis::input_down, Axis::input_along, Axis::output_along, Axis::output_down};
+        }
+      });
+    });
   });
+  return passes;
 }
 
 }  // namespace csgan::cpu::CSGAN_ISA

@@ -1,0 +1,64 @@
+"""The CPU's ways of computing a layer, whichever the cost model would pick.
+
+`kernels="NAME/N"` takes the Nth way for every layer, and shares each layer among the threads.
+"""
+
+import functools
+
+import numpy as np
+import pytest
+from conformance import CASES, Case, check
+from conformance_instructions import PARTS, data_step, product, window
+
+from pycsgan.runtime.decoder import Decoder
+from pycsgan.runtime.engine import instruction_sets
+from pycsgan.runtime.program import Activation, Op
+
+# More than any layer has: six tiles on each axis in two forms, and the direct ways.
+WAYS = 80
+WINDOWS = {
+    "4x4-stride2": ((14, 12, 5), 9, (4, 4), (2, 2), (1, 1)),
+    "5x5-stride2": ((11, 15, 3), 18, (5, 5), (2, 2), (2, 2)),
+    "3x3": ((14, 9, 17), 2, (3, 3), (1, 1), (1, 1)),
+    "5x4": ((7, 10, 2), 3, (5, 4), (1, 1), (2, 0)),
+    "3x7-stride3": ((9, 20, 1), 4, (3, 7), (1, 3), (4, 1)),
+    "1d": ((1, 90, 6), 5, (1, 4), (1, 2), (0, 1)),
+    "many-blocks": ((46, 70, 20), 9, (4, 3), (2, 1), (1, 1)),
+}
+
+
+def decode_alike(case, kernels, batches):
+    """Checks the results, and that threads change no bit of them."""
+    alone, shared = (Decoder.from_program(case.program, kernels=kernels, threads=n) for n in (1, 5))
+    for count in batches:
+        result = shared.decode(case.frames(count))
+        check(case, result.image, result.residual, result.status)
+        np.testing.assert_array_equal(result.image, alone.decode(case.frames(count)).image)
+
+
+@pytest.mark.parametrize("op", [Op.CONV, Op.CONV_TRANSPOSED], ids=lambda op: op.name)
+@pytest.mark.parametrize("name", WINDOWS)
+def test_every_way_to_convolve(name, op):
+    epilogues = [(PARTS[:3], Activation.LEAKY_RELU), (PARTS, Activation.TANH)]
+    build = functools.partial(product, window(op, *WINDOWS[name]))
+    cases = [Case(name, functools.partial(build, parts=p, activation=a)) for p, a in epilogues]
+    sets = instruction_sets()
+    for way in range(1, WAYS, 7 if name == "many-blocks" else 1):
+        decode_alike(cases[way // len(sets) % 2], f"{sets[way % len(sets)]}/{way}", (1, 2, 7))
+
+
+@pytest.mark.parametrize("index", range(len(CASES)), ids=[case.name for case in CASES])
+def test_threads_share_the_layers_of_a_frame(index):
+    decode_alike(CASES[index], f"{instruction_sets()[0]}/{index + 1}", (1, 2))
+
+
+@pytest.mark.parametrize("kernels", instruction_sets())
+def test_a_matrix_too_large_for_the_table_is_streamed(kernels):
+    case = Case("streamed", lambda random: data_step(519, 4099, False, random))
+    decode_alike(case, kernels, (1, 3))
+
+
+@pytest.mark.parametrize("ending", ["/", "/0", "/x", "/3x", "/-1"])
+def test_a_malformed_number_is_refused(ending):
+    with pytest.raises(ValueError, match=f"'baseline{ending}', but this processor runs"):
+        Decoder.from_program(CASES[0].program, kernels=f"baseline{ending}")
