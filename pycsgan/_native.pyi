@@ -113,21 +113,12 @@ class Stream:
     def stats(self) -> tuple[int, int, int, int, int, int, int, float, float, float, float]:
         """The fields of `csgan_stream_stats`."""
 
-def gradient_step(
-    device: int,
-    device_index: int,
-    stream: int,
-    frames: int,
-    readings: int,
-    pixels: int,
-    step: float,
-    matrix: int,
-    x: int,
-    y: int,
-    out: int,
-    misfit: int,
-    /,
-) -> None:
-    """On the CPU, `misfit` may be 0."""
+def try_step(
+    exchange: object, x: Any, y: Any, A: Any, step: float, out: Any, misfit: Any, stream: int, /
+) -> bool:
+    """The gradient step, if the tensors are contiguous float32 that fit together on one device.
+
+    `exchange` is their type's DLPack table. On the CPU, `misfit` may be None.
+    """
 
 def describe(device: int, /) -> str: ...

@@ -19,6 +19,7 @@ from pycsgan.runtime.engine import find_engine
 __all__ = ["decode", "gradient_step", "release_captures"]
 
 _NARROW = (torch.float16, torch.bfloat16)
+_DLPACK = Tensor.__dlpack_c_exchange_api__
 
 # A `float` argument would accept a tensor and drop its gradient. `Scalar` does not.
 for _schema in (
@@ -36,8 +37,7 @@ def release_captures(decoder: Decoder) -> None:
     capture.release_captures(find_engine(decoder.handle))
 
 
-def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> tuple[int, int]:
-    """Gives m and n."""
+def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> None:
     rows, columns = tuple(y.shape), tuple(x.shape)
     if not (rows and columns and rows[:-1] == columns[:-1] and A.shape == (rows[-1], columns[-1])):
         raise ValueError(
@@ -60,7 +60,6 @@ def _check(x: Tensor, y: Tensor, A: Tensor, step: Any) -> tuple[int, int]:
             )
     elif isinstance(step, complex):
         raise TypeError(f"step must be real; got {step}")
-    return rows[-1], columns[-1]
 
 
 def _formula(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
@@ -69,28 +68,21 @@ def _formula(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
 
 
 def _step(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:
-    readings, pixels = _check(x, y, A, step)
-    # The kernel takes float32, and its step from the host: reading a GPU's would stall the stream.
-    if x.dtype is not torch.float32 or getattr(step, "is_cuda", False) or not readings * pixels:
-        return _formula(x, y, A, step).contiguous()
-    x, y, A = x.contiguous(), y.contiguous(), A.contiguous()
-    out, on_gpu = torch.empty_like(x), x.is_cuda
-    misfit = torch.empty_like(y) if on_gpu else None
-    _native.gradient_step(
-        on_gpu,
-        x.get_device() if on_gpu else 0,
-        current_stream(x) if on_gpu else 0,
-        x.numel() // pixels,
-        readings,
-        pixels,
-        float(step),
-        A.data_ptr(),
-        x.data_ptr(),
-        y.data_ptr(),
-        out.data_ptr(),
-        0 if misfit is None else misfit.data_ptr(),
-    )
-    return out
+    if type(step) is float and (out := _try_kernel(x, y, A, step)) is not None:
+        return out
+    _check(x, y, A, step)
+    # The kernel takes its step from the host: reading a GPU's would stall the stream.
+    if not getattr(step, "is_cuda", False):
+        out = _try_kernel(x.contiguous(), y.contiguous(), A.contiguous(), float(step))
+        if out is not None:
+            return out
+    return _formula(x, y, A, step).contiguous()
+
+
+def _try_kernel(x: Tensor, y: Tensor, A: Tensor, step: float) -> Tensor | None:
+    out = torch.empty_like(x)
+    misfit, stream = (torch.empty_like(y), current_stream(x)) if x.is_cuda else (None, 0)
+    return out if _native.try_step(_DLPACK, x, y, A, step, out, misfit, stream) else None
 
 
 def _step_fake(x: Tensor, y: Tensor, A: Tensor, step: Any) -> Tensor:

@@ -125,7 +125,7 @@ def test_a_bad_frame_is_flagged_and_touches_nothing_else(decoder, value):
     assert np.isnan(result.image[3]).all()
     np.testing.assert_array_equal(result.image[result.ok], clean.image[result.ok])
     np.testing.assert_array_equal(decoder(Y), clean.image)
-    for y in (spoiled, torch.from_numpy(spoiled)):
+    for y in (spoiled, spoiled.tolist(), torch.from_numpy(spoiled)):
         with pytest.warns(FrameWarning, match="1 with NaN") as caught:
             decoder(y)
         assert [warning.filename for warning in caught] == [__file__]
@@ -159,6 +159,20 @@ def test_out_receives_the_images(decoder, library):
     out = library.zeros((len(Y), *SHAPE), dtype=library.float32)
     assert decoder.decode(library.asarray(Y), out=out).image is out
     np.testing.assert_array_equal(out, decoder(Y))
+
+
+@pytest.mark.parametrize("frames", [(), (1,), (2, 3)])
+def test_every_field_is_the_same_with_out_in_a_mapped_file(decoder, tmp_path, frames):
+    y = Y[: int(np.prod(frames))].reshape(*frames, M)
+    out = np.memmap(tmp_path / "images", np.float32, "w+", shape=(*frames, *SHAPE))
+    result, expected = decoder.decode(y, out=out, history=1), landweber(y.reshape(-1, M))
+    assert result.image is out
+    np.testing.assert_allclose(out.reshape(expected.shape), expected, atol=1e-4)
+    np.testing.assert_array_equal(result.history[..., -1, :, :], out)
+    misfit = y - expected.reshape(*frames, -1) @ A.T
+    np.testing.assert_allclose(result.residual, np.linalg.norm(misfit, axis=-1), rtol=1e-4)
+    assert (result.residual.dtype, result.status.dtype) == (np.float32, np.int32)
+    assert result.residual.shape == result.status.shape == frames
 
 
 @pytest.mark.parametrize(

@@ -136,13 +136,13 @@ def test_adam_through_relu_gates_replays_on_every_instruction_set(seed):
 
 def test_a_chaotic_network_gets_the_tolerance_that_it_needs():
     def compiled(gain):
-        layers = seeded(lambda: nn.Sequential(*(nn.Linear(144, 144) for _ in range(2))))
+        layers = seeded(lambda: nn.Sequential(*(nn.Linear(144, 144) for _ in range(6))))
         for layer in layers:
             layer.weight.data *= gain
-        generator, inverse = (nn.Sequential(layer, nn.Tanh()) for layer in layers)
-        return npgd.compile(generator, inverse, A, (144,), step=0.05).program
+        stages = nn.Sequential(*(nn.Sequential(layer, nn.Tanh()) for layer in layers))
+        return npgd.compile(stages[3:], stages[:3], A, (144,), step=0.05).program
 
-    calm, chaotic = compiled(1), compiled(14)
+    calm, chaotic = compiled(1), compiled(6)
     assert calm.test_tolerance == pytest.approx(1e-3)
     assert chaotic.test_tolerance > 5e-3
     replays_everywhere(chaotic)

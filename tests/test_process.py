@@ -86,6 +86,19 @@ done.set()"""
     assert run_script(script, tmp_path).split() == ["0"] * 5
 
 
+def test_python_exits_cleanly_while_daemon_threads_decode(tmp_path):
+    script = """import threading, numpy as np, pycsgan
+decoder, started = pycsgan.load("mnist-5", threads=1), threading.Semaphore(0)
+def keep_decoding(frames):
+    while True:
+        decoder.decode(np.zeros((frames, decoder.readings)))
+        started.release()
+for frames in (1, 2, 200):
+    threading.Thread(target=keep_decoding, args=[frames], daemon=True).start()
+print(all(started.acquire() for _ in range(20)))"""
+    assert run_script(script, tmp_path) == "True"
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_ctrl_c_stops_a_decode_that_would_take_hours(tmp_path, threads):
     script = f"""import dataclasses, os, signal, threading, numpy as np, pycsgan

@@ -6,7 +6,7 @@ import numpy as np
 
 from pycsgan.lowering.graph import Node, add, constant, gather, substitute, topological
 from pycsgan.lowering.spatial import bands, resample
-from pycsgan.operators.maps import transposed_band
+from pycsgan.operators.bands import transposed_band
 from pycsgan.runtime.program import Activation, Op
 
 _ADJOINTS = {

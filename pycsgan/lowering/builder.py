@@ -11,7 +11,7 @@ import numpy as np
 from pycsgan.lowering.replay import choose_test_frame
 from pycsgan.operators.maps import LinearMap, as_map, entries
 from pycsgan.operators.storage import Sensor, describe
-from pycsgan.runtime.program import NONE, Activation, Epilogue, Instruction, Op, Program
+from pycsgan.runtime.program import NONE, Activation, Instruction, Op, Program
 
 # An array this large is known again by where it lies, to save converting and hashing it each time.
 _LEAST_REMEMBERED = 2**16
@@ -64,17 +64,13 @@ class ProgramBuilder:
         return self._remembered[place][0]
 
     def write(self, op: Op, dst: int = NONE, src: int = NONE, **fields: Any) -> int:
-        """Appends an instruction, and returns `dst`.
-
-        `fields` are those of `Instruction` and of `Epilogue`, with arrays for the constants
-        (`weight`, `table`, `bias`), and `aux` as short as need be.
-        """
-        self._blocks[-1].append(self._instruction(op, dst, src, fields))
+        """Appends an instruction, and returns `dst`. `fields` are as for `Instruction.of`."""
+        self._blocks[-1].append(Instruction.of(op, dst, src, self.constant, **fields))
         return dst
 
     def compute(self, op: Op, size: int, src: int = NONE, **fields: Any) -> int:
         """As `write`, into a buffer of `size` that nothing else may write."""
-        return self.place(size, self._instruction(op, NONE, src, fields))
+        return self.place(size, Instruction.of(op, NONE, src, self.constant, **fields))
 
     def place(self, size: int, instruction: Instruction) -> int:
         """As `compute`, for an instruction that lacks only its `dst`."""
@@ -217,11 +213,3 @@ class ProgramBuilder:
             self._constants[key] = len(self.program.constants)
             self.program.constants.append(flat)
         return self._constants[key]
-
-    def _instruction(self, op: Op, dst: int, src: int, fields: dict[str, Any]) -> Instruction:
-        for name in sorted(fields.keys() & {"weight", "table", "bias"}):  # A set's order varies.
-            fields[name] = self.constant(fields[name])
-        fields["aux"] = (*fields.get("aux", ()), NONE, NONE, NONE)[:3]
-        names = fields.keys() & {field.name for field in dataclasses.fields(Epilogue)}
-        epilogue = Epilogue(**{name: fields.pop(name) for name in names})
-        return Instruction(op, dst, src, epilogue=epilogue, **fields)

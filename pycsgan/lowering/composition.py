@@ -9,7 +9,7 @@ from pycsgan.lowering.backward import adjoint
 from pycsgan.lowering.fusion import CONVOLUTIONS, WEIGHTED, Users, absorbs, total
 from pycsgan.lowering.graph import Node, add, dense, gather, leaf, topological
 from pycsgan.lowering.spatial import bands, convolution, filters
-from pycsgan.operators.maps import Band
+from pycsgan.operators.bands import Band
 from pycsgan.runtime.program import Geometry, Op
 
 _LINEAR_MAPS = (*WEIGHTED, Op.GATHER, Op.RESAMPLE)

@@ -26,10 +26,10 @@ class Fragment:
             dst = instruction.dst
             if dst in needed and dst not in (NONE, input, program.readings):
                 found.add(dst)
-                if instruction.op not in _PRODUCTS or found.intersection(_inputs(instruction)):
+                if instruction.op not in _PRODUCTS or found.intersection(instruction.inputs):
                     raise ValueError(f"buffer {dst} is not part of a plain network")
                 chosen.append(instruction)
-                needed.update(_inputs(instruction))
+                needed.update(instruction.inputs)
         complete = needed - {NONE, input, program.readings} == found
         if output not in found or not complete or len(found) < len(chosen):
             raise ValueError(f"no network leads from buffer {input} to buffer {output}")
@@ -37,7 +37,7 @@ class Fragment:
 
     @property
     def uses_readings(self) -> bool:
-        return any(self.program.readings in _inputs(step) for step in self.instructions)
+        return any(self.program.readings in step.inputs for step in self.instructions)
 
     def placer(self, builder: ProgramBuilder) -> Callable[[int], int]:
         """A function that writes a copy for an input buffer, and gives the output's buffer."""
@@ -49,7 +49,7 @@ class Fragment:
         def place(input: int) -> int:
             buffers = {NONE: NONE, self.program.readings: builder.readings, self.input: input}
             for step in self.instructions:
-                src, addend, gate, residual = (buffers[buffer] for buffer in _inputs(step))
+                src, *_, addend, gate, residual = (buffers[buffer] for buffer in step.inputs)
                 bias = constants[step.epilogue.bias]
                 epilogue = replace(
                     step.epilogue, bias=bias, addend=addend, gate=gate, residual=residual
@@ -66,8 +66,3 @@ class Fragment:
             return buffers[self.output]
 
         return place
-
-
-def _inputs(instruction: Instruction) -> tuple[int, int, int, int]:
-    epilogue = instruction.epilogue
-    return instruction.src, epilogue.addend, epilogue.gate, epilogue.residual

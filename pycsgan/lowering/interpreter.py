@@ -10,9 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pycsgan.lowering.operations import activate, product, slope
-from pycsgan.runtime.program import NONE, Instruction, Op, Program, Status
-
-MAX_READING = 1e18
+from pycsgan.runtime.program import MAX_READING, NONE, Instruction, Op, Program, Status
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pycsgan.lowering.graph import Node, dense, gather
-from pycsgan.operators.maps import Band
+from pycsgan.operators.bands import Band
 from pycsgan.runtime.program import Geometry, Op
 
 

@@ -13,7 +13,7 @@ from pycsgan.lowering.calls import Call, Unsupported, rearrange
 from pycsgan.lowering.graph import add
 from pycsgan.lowering.spatial import convolution, convolution_of_tiled, resample
 from pycsgan.lowering.views import View
-from pycsgan.operators.maps import Band
+from pycsgan.operators.bands import Band
 from pycsgan.runtime.program import Geometry, Op
 
 Sizes = int | Sequence[int]

@@ -6,8 +6,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 import pycsgan
 from pycsgan.onnx import operations
 from pycsgan.onnx.graph import Graph, Operand, Value, integers
-from pycsgan.runtime.detector import MAX_READING
-from pycsgan.runtime.program import NONE, Instruction, Op, Program, Status
+from pycsgan.runtime.program import MAX_READING, NONE, Instruction, Op, Program, Status
 
 OPSET, IR_VERSION = 17, 8
 MOST_UNROLLED = 256

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pycsgan.operators.maps import Band, Banded, LinearMap, chain
+from pycsgan.operators.bands import Band, Banded
+from pycsgan.operators.maps import LinearMap, chain
 from pycsgan.runtime.fileformat import MAX_RANK
 
 MAX_PIXELS = 2**26

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pycsgan.operators.bands import Banded
 from pycsgan.operators.base import Operator
 from pycsgan.operators.grid import Grid
-from pycsgan.operators.maps import Banded, LinearMap, Matrix, chain
+from pycsgan.operators.maps import LinearMap, Matrix, chain
 from pycsgan.operators.matrices import blockwise
 from pycsgan.operators.storage import Sensor
 from pycsgan.operators.walsh import hadamard

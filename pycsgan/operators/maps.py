@@ -15,13 +15,8 @@ import numpy as np
 from pycsgan.runtime.arrays import as_real_array, is_tensor
 from pycsgan.runtime.program import Geometry, Op
 
-Band = tuple[np.ndarray, np.ndarray]
-"""One axis of a `RESAMPLE`: src positions and their weights, both (dst length, taps)."""
-
 Step = Callable[..., Any]
 """`step(op, size, src, **fields)` makes one instruction, and gives what stands for its result."""
-
-_LANES = 8
 
 
 class LinearMap(ABC):
@@ -188,52 +183,15 @@ class Blocks(LinearMap):
     def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
         down, height, across, width = self.grid
         shapes = (down * height, across, width), (down, across, len(self.weight))
-        op, (source, result) = (Op.CONV_TRANSPOSED, shapes[::-1]) if self.adjoint else (Op.CONV, shapes)
+        op, (source, result) = (
+            (Op.CONV_TRANSPOSED, shapes[::-1]) if self.adjoint else (Op.CONV, shapes)
+        )
         geometry = Geometry(source, result, (height, 1), (height, 1))
         filters = self.weight.reshape(-1, height, 1, width)
         return step(op, len(self), src, weight=filters, geometry=geometry, **epilogue)
 
     def _transposed(self) -> LinearMap:
         return Blocks(self.weight, self.grid, not self.adjoint)
-
-
-class Banded(LinearMap):
-    """Maps the middle axis of `grid`, (before, length, after), by a few taps for each output."""
-
-    def __init__(self, grid: tuple[int, int, int], band: Band) -> None:
-        before, length, after = self.grid = grid
-        self.positions, self.weights = band[0], band[1].astype(np.float64)
-        super().__init__(before * len(self.positions) * after, before * length * after)
-
-    def apply(self, rows: Any) -> Any:
-        lines = rows.reshape(-1, *self.grid[1:])
-        positions, weights = self._like(rows, "positions"), self._like(rows, "weights")
-        taps = range(self.positions.shape[1])
-        total: Any = sum(lines[:, positions[:, tap]] * weights[:, tap, None] for tap in taps)
-        return total.reshape(len(rows), len(self))
-
-    def lower(self, step: Step, src: Any, **epilogue: Any) -> Any:
-        before, inputs, after = self.grid
-        length, taps = self.positions.shape
-        if after == 1 and before >= _LANES and length * taps > 2 * (length + inputs):
-            # The engine's vectors run along the last axis, which is worth two transpositions.
-            turned = Banded((1, inputs, before), (self.positions, self.weights))
-            stages = _transposition(before, inputs), turned, _transposition(length, before)
-            return chain(*stages).lower(step, src, **epilogue)
-        return step(
-            Op.RESAMPLE,
-            len(self),
-            src,
-            table=np.concatenate([np.arange(before), self.positions.ravel()]),
-            weight=np.concatenate([np.ones(before), self.weights.ravel()]),
-            geometry=Geometry(self.grid, (before, length, after), (1, taps)),
-            **epilogue,
-        )
-
-    def _transposed(self) -> LinearMap:
-        before, length, after = self.grid
-        band = transposed_band((self.positions, self.weights), length)
-        return Banded((before, len(self.positions), after), band)
 
 
 class Chain(LinearMap):
@@ -322,20 +280,6 @@ def as_floats(values: Any, name: str) -> Any:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
 
 
-def transposed_band(band: Band, length: int) -> Band:
-    """The band that maps back onto `length` positions."""
-    positions, weights = band
-    readers, taps = np.nonzero(weights)
-    order = np.argsort(positions[readers, taps], kind="stable")
-    readers, taps = readers[order], taps[order]
-    sources = positions[readers, taps]
-    slots = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    shape = (length, slots.max(initial=0) + 1)
-    new_positions, new_weights = np.zeros(shape, int), np.zeros(shape)
-    new_positions[sources, slots], new_weights[sources, slots] = readers, weights[readers, taps]
-    return new_positions, new_weights
-
-
 def _merged(first: LinearMap, second: LinearMap) -> LinearMap | None:
     if isinstance(first, Gather) and isinstance(second, Gather):
         return Gather(np.append(first.table, -1)[second.table], first.shape[1])
@@ -364,10 +308,6 @@ def _as_blocks(cut: Gather, matrix: Matrix) -> Blocks | None:
     grid = matrix.copies // across, height, across, width
     listed = np.arange(len(cut)).reshape(grid).swapaxes(1, 2).ravel()
     return Blocks(matrix.weight, grid) if np.array_equal(table, listed) else None
-
-
-def _transposition(rows: int, columns: int) -> Gather:
-    return Gather(np.arange(rows * columns).reshape(rows, columns).T, rows * columns)
 
 
 def _is_identity(stage: LinearMap) -> bool:

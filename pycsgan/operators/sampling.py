@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from pycsgan.operators.bands import Band
 from pycsgan.operators.base import Operator
 from pycsgan.operators.grid import Grid, checked_shape, whole
-from pycsgan.operators.maps import Band, Gather, Matrix, chain
+from pycsgan.operators.maps import Gather, Matrix, chain
 from pycsgan.runtime.arrays import as_real_array
 
 _MOST_SQUARES = 2**20

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from pycsgan.operators.bands import Band
 from pycsgan.operators.grid import Grid
-from pycsgan.operators.maps import Band, Diagonal, Gather, LinearMap, Sum, chain
+from pycsgan.operators.maps import Diagonal, Gather, LinearMap, Sum, chain
 
 _MOMENTS = 4
 

@@ -1,10 +1,8 @@
 """`Decoder`, which every solver returns, and `load`."""
 
 import functools
-import math
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -13,17 +11,15 @@ import numpy as np
 from pycsgan.runtime.arrays import as_readings, as_real_array, is_tensor
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.engine import Engine, Placement
-from pycsgan.runtime.fileformat import deserialize, read_metadata, serialize
-from pycsgan.runtime.program import NONE, Program
+from pycsgan.runtime.fileformat import serialize
+from pycsgan.runtime.program import Program
 from pycsgan.runtime.result import Result, warn_of_bad_frames
-from pycsgan.runtime.sensor import as_images
-from pycsgan.runtime.shapes import frames_of_images, frames_of_readings
+from pycsgan.runtime.rig import Rig
+from pycsgan.runtime.shapes import frames_of_readings
 from pycsgan.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from pycsgan.operators import Operator
-    from pycsgan.operators.storage import Sensor
-    from pycsgan.runtime.readout import Readout
 
 _BUNDLED = Path(__file__).parents[1] / "data"
 _DLPACK_CUDA = 2
@@ -43,6 +39,7 @@ class Decoder:
         """The shape of one image."""
         self.readings: int = self._engine.readings
         """The length of one frame: m, or with a detector the number of raw counts."""
+        self._rig = Rig(memoryview(self._engine.model), self.shape, self.readings)
 
     @classmethod
     def from_program(
@@ -126,9 +123,9 @@ class Decoder:
         try:
             return frames_of_readings(shape, self.readings)
         except ValueError as error:
-            if self._readout is None:
+            if self._rig.readout is None:
                 raise
-            raise ValueError(f"{error}. A frame is {self._readout.layout}") from None
+            raise ValueError(f"{error}. A frame is {self._rig.readout.layout}") from None
 
     def measure(self, image: Any, *, light: Any = None, seed: Any = None) -> Any:
         """The readings that the sensor would give for one image or many.
@@ -141,37 +138,13 @@ class Decoder:
                 it can differ between frames or drift within them.
             seed: An integer or a NumPy generator, to add the detector's noise. None adds none.
         """
-        if self._readout is not None or light is not None or seed is not None:
-            counts = self._simulate(image, 1.0 if light is None else light, seed)
-            return image.float().new_tensor(counts) if is_tensor(image) else counts
-        floating = is_tensor(image) and image.is_floating_point()
-        pixels: Any = image.float() if floating else as_images(image)
-        matrix: Any
-        if self.program.matrix == NONE:
-            matrix = self.operator
-        else:
-            matrix = pixels.new_tensor(self.matrix) if is_tensor(pixels) else self.matrix
-        frames = frames_of_images(tuple(pixels.shape), self.shape)
-        y = (pixels.reshape(-1, matrix.shape[1]) @ matrix.T).reshape(*frames, self.readings)
-        return image.float().new_tensor(y) if is_tensor(image) and not is_tensor(y) else y
-
-    def _simulate(self, image: Any, light: Any, seed: Any) -> np.ndarray:
-        readout, pixels = self._readout_or_direct(), as_images(image, np.float64)
-        if seed is not None and not readout.detector.states_noise:
-            raise ValueError(
-                "seed draws a detector's noise, but this decoder has no read_noise or photon; "
-                "pycsgan.metrics.add_noise adds noise at a stated SNR"
-            )
-        shape = (*frames_of_images(pixels.shape, self.shape), self.readings)
-        levels = np.broadcast_to(as_real_array(light, "light"), shape).reshape(-1, self.readings)
-        flat = pixels.reshape(-1, self._sensor.shape[1])
-        return readout.simulate(self._sensor, flat, levels, seed).reshape(shape)
+        return self._rig.measure(image, light, seed)
 
     def calibrate(self, y: Any) -> np.ndarray:
         """Raw counts as the solver sees them: float64 (..., m), in the units of `A @ image`."""
         raw = as_real_array(y, "y").astype(np.float64)
         frames, raw = self._frames(raw.shape), raw.reshape(-1, self.readings)
-        readings = raw if self._readout is None else self._readout.calibrate(raw)
+        readings = raw if self._rig.readout is None else self._rig.readout.calibrate(raw)
         return readings.reshape(*frames, readings.shape[1])
 
     def with_detector(self, detector: Detector | None, *, images: Any = None) -> "Decoder":
@@ -181,21 +154,10 @@ class Decoder:
         this decoder has such a detector already.
         """
         if detector is None:
-            return self._plain
+            return self if self.detector is None else self._detached
         from pycsgan.runtime.front_end import attach
-        from pycsgan.runtime.readout import Readout
 
-        readout = Readout.of(detector, self._sensor)
-        if detector.light != "known" and images is not None:
-            readout = readout.metered(self._sensor, self.shape, images)
-        elif detector.light != "known":
-            readout = replace(readout, meter=self._readout.meter if self._readout else None)
-            if readout.meter is None:
-                raise ValueError(
-                    f"light={detector.light!r} needs images=, examples of what the sensor will "
-                    "see, to judge the light level by"
-                )
-        program = attach(self._solver, readout, _replay)
+        program = attach(self._rig.solver, self._rig.readout_for(detector, images), _replay)
         return Decoder(serialize(program), self._placement)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -204,34 +166,30 @@ class Decoder:
 
         write_atomically(path, memoryview(self._engine.model))
 
-    @functools.cached_property
+    @property
     def program(self) -> Program:
         """The program in the file. Its constants are read-only."""
-        return deserialize(memoryview(self._engine.model))
+        return self._rig.program
 
-    @functools.cached_property
+    @property
     def operator(self) -> "Operator":
         """A, with its adjoint and its least-squares step."""
-        from pycsgan.operators.storage import restore
-
-        return restore(self._solver)
+        return self._rig.operator
 
     @property
     def matrix(self) -> np.ndarray:
         """A as (m, n) float32 acting on `image.reshape(-1)`: read-only, or an operator's copy."""
-        if self.program.matrix == NONE:
-            return self.operator.toarray().astype(np.float32)
-        return self.program.constants[self.program.matrix].reshape(-1, math.prod(self.shape))
+        return self._rig.matrix
 
     @property
     def patterns(self) -> np.ndarray:
         """What to show for each reading, in order: float32 (readings, *shape), in A's units."""
-        return self._readout_or_direct().patterns(self._sensor).reshape(-1, *self.shape)
+        return self._rig.patterns
 
     @property
     def detector(self) -> Detector | None:
         """The detector whose raw counts this decoder takes, if it has one."""
-        return None if self._readout is None else self._readout.detector
+        return None if self._rig.readout is None else self._rig.readout.detector
 
     @property
     def metadata(self) -> dict[str, Any]:
@@ -262,37 +220,8 @@ class Decoder:
         return self._engine.handle
 
     @functools.cached_property
-    def _readout(self) -> "Readout | None":
-        metadata = read_metadata(memoryview(self._engine.model))
-        if not isinstance(metadata, dict) or "detector" not in metadata:
-            return None
-        from pycsgan.runtime.front_end import stored_readout
-
-        return stored_readout(self.program)
-
-    def _readout_or_direct(self) -> "Readout":
-        from pycsgan.runtime.readout import Readout
-
-        return self._readout or Readout.of(Detector(), self._sensor)
-
-    @property
-    def _solver(self) -> Program:
-        """The program without its detector."""
-        from pycsgan.runtime.front_end import detach
-
-        return self.program if self._readout is None else detach(self.program)
-
-    @property
-    def _plain(self) -> "Decoder":
-        return self if self._readout is None else self._detached
-
-    @functools.cached_property
     def _detached(self) -> "Decoder":
-        return Decoder(serialize(self._solver), self._placement)
-
-    @functools.cached_property
-    def _sensor(self) -> "Sensor":
-        return self.operator if self.program.matrix == NONE else self.matrix.astype(np.float64)
+        return Decoder(serialize(self._rig.solver), self._placement)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Decoder, (bytes(memoryview(self._engine.model)), self._placement)
@@ -322,7 +251,7 @@ def load(
 
     Args:
         device: "cpu", "cuda:N", or "cuda" for torch's current GPU (the first, without torch).
-        threads: CPU threads for a batch. None uses every core that the process may run on.
+        threads: CPU threads for a batch or a large frame. None uses every usable core.
         precision: "fp32", or on CUDA "fp16" for tensor cores.
         kernels: A value of `Decoder.kernels`, to pin the choice. None takes the fastest.
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from pycsgan.runtime.arrays import as_real_array
+from pycsgan.runtime.program import MAX_READING
 
 SCHEMES = ("direct", "interleaved", "runs", "shifted")
 LIGHTS = ("known", "unknown", "drifting")
-MAX_READING = 1e18
-"""A frame with a reading beyond this is invalid."""
 
 
 @dataclass(frozen=True)

@@ -7,21 +7,21 @@ their numbers. The metadata's "detector" entry says where the solver's end.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pycsgan.operators.maps import Matrix, chain, identity
-from pycsgan.runtime.detector import MAX_READING, Detector
+from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.light import TINY, LightMeter
 from pycsgan.runtime.program import (
     FULL_PRECISION,
     LAYERS,
+    MAX_READING,
     NONE,
     TEST_LOOP_LIMIT,
     Activation,
-    Epilogue,
     Instruction,
     Op,
     Program,
@@ -38,7 +38,6 @@ _EXACT_COUNTS, _MOST_CANCELLATION = 2.0**23, 2.0**14
 _NO_LIMIT = 1e38  # Counts that did not come as float32 were never rounded.
 # The test frame's tolerance is this margin times what that much relative noise does to its image.
 _TEST_NOISE, _TEST_MARGIN, _MOST_TOLERANCE = 1e-5, 10, 0.99
-_EPILOGUE = frozenset(field.name for field in fields(Epilogue))
 
 
 def attach(solver: Program, readout: Readout, replay: Replay) -> Program:
@@ -139,11 +138,8 @@ class _Writer:
         return len(self.program.constants) - 1
 
     def compute(self, op: Op, size: int, src: int = NONE, **operands: Any) -> int:
-        for name in sorted(operands.keys() & {"weight", "table", "bias"}):
-            operands[name] = self.constant(operands[name])
-        epilogue = Epilogue(**{name: operands.pop(name) for name in operands.keys() & _EPILOGUE})
         dst = self.buffer(size)
-        self.program.instructions.append(Instruction(op, dst, src, epilogue=epilogue, **operands))
+        self.program.instructions.append(Instruction.of(op, dst, src, self.constant, **operands))
         return dst
 
     def map(self, src: int, **operands: Any) -> int:

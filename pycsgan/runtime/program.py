@@ -13,6 +13,7 @@ A frame is *warm* if the caller gives it the state that an earlier frame left, a
 OK. Otherwise it is cold, and its result depends on its readings alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -24,6 +25,9 @@ NONE = -1
 
 TEST_LOOP_LIMIT = 2
 """Loops run at most this often on the test frame, which keeps its replay short and unchaotic."""
+
+MAX_READING = 1e18
+"""A frame with a reading beyond this is invalid."""
 
 FULL_PRECISION = 1
 """As the `count` of one of the `LAYERS`, keeps it out of half precision."""
@@ -194,6 +198,21 @@ class Instruction:
     count: int = 0
     length: int = 0
     parameters: tuple[float, float, float] = (0.0, 0.0, 0.0)
+
+    @classmethod
+    def of(
+        cls, op: Op, dst: int, src: int, store: Callable[[Any], int], **fields: Any
+    ) -> "Instruction":
+        """From the fields of both `Instruction` and `Epilogue`, with `aux` as short as need be.
+
+        `weight`, `table` and `bias` are arrays, which `store` turns into constants.
+        """
+        for name in ("bias", "table", "weight"):
+            if name in fields:
+                fields[name] = store(fields[name])
+        fields["aux"] = (*fields.get("aux", ()), NONE, NONE, NONE)[:3]
+        epilogue = {name: fields.pop(name) for name in vars(cls.epilogue) if name in fields}
+        return cls(op, dst, src, epilogue=Epilogue(**epilogue), **fields)
 
     @property
     def inputs(self) -> tuple[int, ...]:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from pycsgan.operators.bands import Banded
 from pycsgan.operators.magnitudes import magnitudes
-from pycsgan.operators.maps import Banded, LinearMap, Matrix, Sum, as_map, chain
+from pycsgan.operators.maps import LinearMap, Matrix, Sum, as_map, chain
 from pycsgan.operators.storage import Sensor
 from pycsgan.runtime.detector import Detector
 from pycsgan.runtime.light import TINY, LightMeter

@@ -1,6 +1,6 @@
 """ADMM with a projector in place of the proximal map."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -94,32 +94,8 @@ def build_admm(
     residual = builder.compute(Op.SUM_SQUARES, 1, misfit)
     # With the wavelet prior the problem is convex, and ADMM converges for every rho.
     if isinstance(prior, NetworkPrior):
-        power = _BLANK_MARGIN * prior.blank_power()
-        spread = pixels / len(values)
-
-        def flag(status: Status, value: int, reference: int, share: float, floor: float) -> None:
-            limit = {"scale": share, "bias": [min(floor, _LARGEST_LIMIT)]}
-            bound = builder.compute(Op.SUM_SQUARES, 1, reference, **limit)
-            builder.write(Op.FLAG, src=value, aux=[bound], count=status)
-
-        # Unmeasured pixels may drift by a blank image on each pass without diverging.
-        energy, drift = builder.compute(Op.SUM_SQUARES, 1, z), pixels * power * iterations**2
-        flag(Status.DIVERGED, energy, start, _MOST_GROWTH * spread, drift)
-        flag(Status.DIVERGED, excess, start, _MOST_MOVEMENT * spread, pixels * power)
-        blank = power * squared_norm(operator)
-        flag(Status.UNUSUAL, residual, builder.readings, _MOST_UNEXPLAINED, blank)
-        if coverage.coarse:
-            # In so few passes z stays near the readings, however far the projector is from them.
-            flag(Status.UNUSUAL, excess, z, _MOST_UNEXPLAINED, pixels * power)
-        if prior.pixels is not None:
-            low, high = prior.pixels
-            relu = Activation.RELU
-            above = builder.compute(Op.MAP, pixels, z, bias=[-high], activation=relu)
-            outside = builder.compute(
-                Op.MAP, pixels, z, scale=-1, bias=[low], activation=relu, residual=above
-            )
-            overshoot = builder.compute(Op.SUM_SQUARES, 1, outside)
-            flag(Status.UNUSUAL, overshoot, zero, 1, pixels * (_MOST_OVERSHOOT * (high - low)) ** 2)
+        ending = _Ending(start, z, excess, residual)
+        _flag_failures(builder, prior, operator, coverage, iterations, ending)
 
     metadata: dict[str, Any] = {
         "solver": "admm",
@@ -133,3 +109,55 @@ def build_admm(
     }
     norm = builder.compute(Op.MAP, 1, residual, activation=Activation.SQRT)
     return builder.finish(z, norm, metadata, misfit=misfit)
+
+
+class _Ending(NamedTuple):
+    """The buffers by which a frame is judged."""
+
+    start: int
+    z: int
+    excess: int
+    squared_residual: int
+
+
+def _flag_failures(
+    builder: ProgramBuilder,
+    prior: NetworkPrior,
+    operator: Operator,
+    coverage: Coverage,
+    iterations: int,
+    ending: _Ending,
+) -> None:
+    (start, z, excess, residual), pixels = ending, operator.shape[1]
+    power = _BLANK_MARGIN * prior.blank_power()
+    spread = pixels / len(operator.factors.values)
+
+    def flag(status: Status, value: int, reference: int, share: float, floor: float) -> None:
+        limit = {"scale": share, "bias": [min(floor, _LARGEST_LIMIT)]}
+        bound = builder.compute(Op.SUM_SQUARES, 1, reference, **limit)
+        builder.write(Op.FLAG, src=value, aux=[bound], count=status)
+
+    # Unmeasured pixels may drift by a blank image on each pass without diverging.
+    energy, drift = builder.compute(Op.SUM_SQUARES, 1, z), pixels * power * iterations**2
+    flag(Status.DIVERGED, energy, start, _MOST_GROWTH * spread, drift)
+    flag(Status.DIVERGED, excess, start, _MOST_MOVEMENT * spread, pixels * power)
+    blank = power * squared_norm(operator)
+    flag(Status.UNUSUAL, residual, builder.readings, _MOST_UNEXPLAINED, blank)
+    if coverage.coarse:
+        # In so few passes z stays near the readings, however far the projector is from them.
+        flag(Status.UNUSUAL, excess, z, _MOST_UNEXPLAINED, pixels * power)
+    if prior.pixels is not None:
+        low, high = prior.pixels
+        relu = Activation.RELU
+        above = builder.compute(Op.MAP, pixels, z, bias=[-high], activation=relu)
+        outside = builder.compute(
+            Op.MAP, pixels, z, scale=-1, bias=[low], activation=relu, residual=above
+        )
+        overshoot = builder.compute(Op.SUM_SQUARES, 1, outside)
+        flag(
+            Status.UNUSUAL,
+            overshoot,
+            builder.compute(Op.MAP, 1),
+            1,
+            pixels * (_MOST_OVERSHOOT * (high - low)) ** 2,
+        )

@@ -34,7 +34,9 @@ def iterate_folded(
     back = step * weight @ A.T
     weight = weight - back @ A
     # The readings keep the user's units, which half precision may not hold.
-    pull = builder.compute(Op.DENSE, layer.size, builder.readings, weight=back, count=FULL_PRECISION)
+    pull = builder.compute(
+        Op.DENSE, layer.size, builder.readings, weight=back, count=FULL_PRECISION
+    )
     addend = add(layer.addend, leaf(layer.size, pull, varies=False))
 
     def project(op: Op, src: int, weight: np.ndarray | None) -> int:

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from pycsgan.lowering.builder import ProgramBuilder
+from pycsgan.operators.bands import Band, transposed_band
 from pycsgan.operators.grid import Grid
-from pycsgan.operators.maps import Band, Gather, transposed_band
+from pycsgan.operators.maps import Gather
 
 MAX_TILES = 1024
 # Neighbours share at least this much of a tile's side, and fade into each other across it.
