@@ -276,11 +276,13 @@ Cost direct_cost(const Kernels& kernels, const Filter& filter, bool thin, size_t
   const double runs = y.taps / filter.y.dst;  // for an average pixel
   const size_t run_length = size_t(x.taps / filter.x.dst * filter.inputs);
   const double phases = y.phases.size() * x.phases.size();
-  const double cycles =
-      thin ? pixels * filter.outputs * (runs * (divide_up(run_length, kernels.lanes) * 1.2 + 1) + 5)
-           : phases / frames *
-                 multiply_cycles(kernels, frames * pixels / phases, size_t(runs * run_length),
-                                 filter.outputs);
+  const double cycles = thin ? pixels * filter.outputs *
+                                   (runs * (divide_up(run_length, kernels.lanes) * 1.3 +
+                                            (run_length % kernels.lanes ? 4 : 1)) +
+                                    7)
+                             : phases / frames *
+                                   multiply_cycles(kernels, frames * pixels / phases,
+                                                   size_t(runs * run_length), filter.outputs);
   const size_t columns = thin ? filter.outputs : round_up(filter.outputs, kernels.lanes);
   return {cycles + 2.0 * y.padded * x.padded * filter.inputs / kernels.lanes,
           4.0 * filter.y.kernel * filter.x.kernel * filter.inputs * columns};

@@ -185,6 +185,7 @@ struct Kernels {
                    float* dst, size_t begin, size_t end);
   // CHANNELWISE on one frame, before the epilogue. Reads nothing past the weights.
   void (*channelwise)(const Geometry&, const float* weight, const float* src, float* dst);
+  float (*sum_squares)(const float* values, size_t count);
   void (*adam)(const AdamStep&, const float* gradient, float* first, float* second, float* value,
                size_t count);
 };

@@ -12,11 +12,7 @@ bool fetches_once(const DataStep& step) {
          step.readings * step.pixels > kCachedEntries;
 }
 
-// Streaming pays only for a matrix that comes from main memory.
-bool streams(const DataStep& step) {
-  constexpr size_t kLeastEntries = 2 << 20;
-  return fetches_once(step) && step.alone && step.readings * step.pixels > kLeastEntries;
-}
+bool streams(const DataStep& step) { return fetches_once(step) && step.alone; }
 
 void find_misfit(const Kernels& kernels, const DataStep& step, Range rows) {
   kernels.project({step.matrix + rows.begin * step.pixels, rows.size(), step.pixels},
@@ -65,7 +61,7 @@ class MatrixLayer final : public Layer {
         rows_(program.constants[instruction.weight].size / length_),
         short_stride_(frame_stride(rows_)),
         long_stride_(frame_stride(length_)),
-        slices_(std::clamp<size_t>(rows_ / 64, 1, kMostSlices)) {}
+        slices_(std::clamp<size_t>(rows_ / 48, 1, kMostSlices)) {}
 
   size_t scratch_size(size_t frames) const override {
     return op_ == Op::kDataStep ? frames * short_stride_ + alone_ * slices_ * long_stride_ : 0;

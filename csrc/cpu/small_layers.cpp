@@ -1,6 +1,7 @@
 #include "cpu/small_layers.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "csgan.h"
@@ -18,6 +19,28 @@ double whole_power(double base, float exponent) {
   return result;
 }
 
+void gather(const int32_t* table, const float* src, float* dst, Range range) {
+  for (size_t index = range.begin; index < range.end; ++index) dst[index] = src[table[index]];
+}
+
+// There is no branch, since a mask's gaps cannot be predicted.
+void gather_with_gaps(const int32_t* table, const float* src, float* dst, Range range) {
+  for (size_t index = range.begin; index < range.end; ++index) {
+    const int32_t kept = table[index] < 0 ? 0 : -1;
+    int32_t bits;
+    std::memcpy(&bits, src + (table[index] & kept), sizeof bits);
+    bits &= kept;
+    std::memcpy(dst + index, &bits, sizeof bits);
+  }
+}
+
+bool has_gaps(const Program& program, const Instruction& instruction) {
+  if (instruction.op != Op::kGather) return false;
+  const int32_t* const table = program.integers(instruction.table);
+  return std::any_of(table, table + program.buffers[instruction.dst],
+                     [](int32_t index) { return index < 0; });
+}
+
 class SmallLayer final : public Layer {
  public:
   SmallLayer(const Kernels& kernels, const Program& program, const Instruction& instruction)
@@ -26,6 +49,7 @@ class SmallLayer final : public Layer {
         instruction_(instruction),
         size_(instruction.dst == kNone ? 1 : program.buffers[instruction.dst]),
         src_size_(instruction.src == kNone ? 0 : program.buffers[instruction.src]),
+        has_gaps_(has_gaps(program, instruction)),
         factors_(repeat_constant(program, instruction.op == Op::kMap ? instruction.weight : kNone,
                                  epilogue_period(program, instruction))) {}
 
@@ -59,9 +83,7 @@ class SmallLayer final : public Layer {
         }
         break;
       case Op::kGather:
-        for (size_t index = range.begin; index < range.end; ++index) {
-          dst[index] = table[index] < 0 ? 0 : src[table[index]];
-        }
+        (has_gaps_ ? gather_with_gaps : gather)(table, src, dst, range);
         break;
       case Op::kResample:
         kernels_.resample(instruction_.geometry, table, program_.floats(instruction_.weight), src,
@@ -71,7 +93,7 @@ class SmallLayer final : public Layer {
         kernels_.channelwise(instruction_.geometry, program_.floats(instruction_.weight), src, dst);
         break;
       case Op::kSumSquares:
-        kernels_.project({src, 1, 0}, {src, 1, 0}, src_size_, {dst, 1, 0});
+        *dst = kernels_.sum_squares(src, src_size_);
         break;
       case Op::kAdam: {
         const auto [beta1, beta2, epsilon] = instruction_.parameters;
@@ -95,6 +117,7 @@ class SmallLayer final : public Layer {
   const Program& program_;
   const Instruction& instruction_;
   const size_t size_, src_size_;
+  const bool has_gaps_;
   const AlignedArray<float> factors_;
 };
 
@@ -143,6 +166,7 @@ void finish_in_place(const Kernels& kernels, const Call& call, size_t size) {
 
 Cost small_cost(const Kernels& kernels, const Program& program, const Instruction& instruction) {
   const double work = instruction_work(program, instruction);
+  if (instruction.op == Op::kChannelwise) return {2 * work / kernels.lanes, 4 * work};
   return {instruction.op == Op::kGather ? 2 * work : 4 * work / kernels.lanes, 0};
 }
 

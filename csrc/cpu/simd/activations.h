@@ -6,8 +6,7 @@
 namespace csgan::cpu::CSGAN_ISA {
 
 CSGAN_INLINE Vec clamp(Vec v, float low, float high) {
-  v = v < low ? splat(low) : v;
-  return v > high ? splat(high) : v;
+  return smaller(splat(high), larger(splat(low), v));
 }
 
 CSGAN_INLINE Vec magnitude(Vec v) { return Vec(Bits(v) & 0x7FFFFFFFu); }
@@ -49,13 +48,25 @@ CSGAN_INLINE Vec log_one_plus(Vec v) {
   return series * s;
 }
 
+// A minimax ratio of polynomials on [-9, 9], beyond which the answer rounds to one. Its two short
+// chains take a third of the time of an exponential's long one.
+CSGAN_INLINE Vec hyperbolic_tangent(Vec v) {
+  v = clamp(v, -9.0f, 9.0f);
+  const Vec s = v * v;
+  const Vec top =
+      (((s * 1.34198261e-8f + 2.06612658e-5f) * s + 3.49899614e-3f) * s + 0.133839801f) * s + 1.0f;
+  const Vec bottom =
+      (((s * 7.80473101e-7f + 3.29103874e-4f) * s + 0.0258902069f) * s + 0.46717301f) * s + 1.0f;
+  return clamp(v * top / bottom, -1.0f, 1.0f);
+}
+
 template <Activation kActivation>
 CSGAN_INLINE Vec activate(Vec v, float alpha) {
   switch (kActivation) {
     case Activation::kIdentity:
       return v;
     case Activation::kRelu:
-      return v < 0 ? Vec{} : v;
+      return larger(Vec{}, v);
     case Activation::kLeakyRelu:
       return v < 0 ? v * alpha : v;
     case Activation::kElu:
@@ -63,10 +74,8 @@ CSGAN_INLINE Vec activate(Vec v, float alpha) {
     case Activation::kSoftplus:
       return (v < 0 ? Vec{} : v) +
              log_one_plus(Exponential(magnitude(v) * -alpha).value()) * (1.0f / alpha);
-    case Activation::kTanh: {
-      const Vec grown = Exponential(clamp(v, -10.0f, 10.0f) * 2.0f).minus_one();
-      return grown / (grown + 2.0f);
-    }
+    case Activation::kTanh:
+      return hyperbolic_tangent(v);
     case Activation::kSigmoid:
       return 1.0f / (Exponential(-v).value() + 1.0f);
     case Activation::kUnitClamp:

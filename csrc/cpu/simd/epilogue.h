@@ -25,10 +25,7 @@ struct SimpleEpilogue {
         addend(out.addend) {}
 
   CSGAN_INLINE Vec bias_at(size_t column) const { return bias ? load(bias + column) : Vec{}; }
-  CSGAN_INLINE Vec bend(Vec v) const {
-    const Vec fraction = v * slope;
-    return fraction > v ? fraction : v;
-  }
+  CSGAN_INLINE Vec bend(Vec v) const { return larger(v * slope, v); }
 };
 
 template <Activation kActivation>
@@ -65,9 +62,22 @@ inline __attribute__((noinline)) void finish_rows(const Output& output, const fl
 
 inline void finish(const Output& output, size_t offset, const float* src, const float* weight,
                    size_t count) {
+  // A lone sum or activation would spend most of its time asking for the parts that it lacks.
+  const SimpleEpilogue simple(output);
+  size_t done = 0;
+  if (simple.applies && !simple.bias && src && !weight) {
+    float* const dst = output.dst + offset;
+    const auto each = [&](auto add) __attribute__((always_inline)) {
+      for (; done + kLanes <= count; done += kLanes)
+        store(dst + done, simple.bend(add(load(src + done))));
+    };
+    simple.addend
+        ? each([&](Vec v) { return v * simple.scale + load(simple.addend + offset + done); })
+        : each([&](Vec v) { return v * simple.scale; });
+  }
   with_activation(output.activation, [&](auto activation) {
     const Output out = output;
-    for (size_t index = 0; index < count; index += kLanes) {
+    for (size_t index = done; index < count; index += kLanes) {
       Vec product = src ? load(src + index) : Vec{};
       if (weight) product *= load(weight + index);
       store_up_to(out.dst + offset + index,

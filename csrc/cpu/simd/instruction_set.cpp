@@ -38,23 +38,45 @@ void channelwise(const Geometry& geometry, const float* weight, const float* src
   const size_t channels = geometry.src.channels;
   const size_t inputs = size_t(geometry.src.height) * geometry.src.width;
   const size_t outputs = size_t(geometry.dst.height) * geometry.dst.width;
-  for (size_t output = 0; output < outputs; ++output, weight += inputs * channels) {
-    for (size_t channel = 0; channel < channels; channel += kLanes) {
-      const auto term = [&](size_t input) {
-        const size_t index = input * channels + channel;
-        return load_up_to(weight + index, channels - channel) * load(src + index);
-      };
-      Vec sums[4] = {};  // four in flight hide the latency of a multiply-add
-      size_t input = 0;
-      for (; input + 4 <= inputs; input += 4) {
-        CSGAN_UNROLL
-        for (int part = 0; part < 4; ++part) sums[part] += term(input + part);
+  // The weights of a few outputs are read side by side and nearly in order, while the sums wait in
+  // dst. A short last group repeats its last output.
+  constexpr size_t kOutputs = 4, kInputs = 8;
+  for (size_t output = 0; output < outputs; output += kOutputs) {
+    for (size_t first = 0; first < inputs; first += kInputs) {
+      for (size_t channel = 0; channel < channels; channel += kLanes) {
+        const size_t left = channels - channel;
+        Vec sums[kOutputs] = {};
+        const auto each = [&](auto body) __attribute__((always_inline)) {
+          CSGAN_UNROLL
+          for (size_t part = 0; part < kOutputs; ++part)
+            body(sums[part], least(output + part, outputs - 1) * channels);
+        };
+        if (first) each([&](Vec& sum, size_t at) { sum = load_up_to(dst + at + channel, left); });
+        for (size_t input = first; input < least(inputs, first + kInputs); ++input) {
+          const size_t index = input * channels + channel;
+          each([&](Vec& sum, size_t at) {
+            sum += load_up_to(weight + at * inputs + index, left) * load(src + index);
+          });
+        }
+        each([&](Vec sum, size_t at) { store_up_to(dst + at + channel, sum, left); });
       }
-      for (; input < inputs; ++input) sums[0] += term(input);
-      store_up_to(dst + output * channels + channel, sums[0] + sums[1] + (sums[2] + sums[3]),
-                  channels - channel);
     }
   }
+}
+
+float sum_squares(const float* values, size_t count) {
+  constexpr int kSums = 4;  // in flight, to hide the latency of a multiply-add
+  Vec sums[kSums] = {};
+  for (size_t index = 0; index < count;) {
+    CSGAN_UNROLL
+    for (int part = 0; part < kSums; ++part, index += kLanes) {
+      const Vec value = index < count ? load_up_to(values + index, count - index) : Vec{};
+      sums[part] += value * value;
+    }
+  }
+  float total[kLanes];
+  sum_lanes({sums[0] + sums[1] + (sums[2] + sums[3])}, total);
+  return total[0];
 }
 
 void adam(const AdamStep& given, const float* gradient, float* first, float* second, float* value,
@@ -90,6 +112,7 @@ extern const Kernels kKernels = {
     winograd_passes,
     resample,
     channelwise,
+    sum_squares,
     adam,
 };
 

@@ -95,14 +95,28 @@ __attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, si
                                               const SimpleEpilogue& simple) {
   for (; begin < end; begin += kRows) {
     const int32_t* const targets = rows.targets + begin;
+    const size_t first = slab.first_column, columns = slab.columns;
+    // With nothing to scale, the sums start from the bias.
+    const bool starts_biased = simple.applies && simple.scale == 1;
+    const auto add_bias = [&](Vec(&sums)[kRows][kVectors], auto add)
+                              __attribute__((always_inline)) {
+                                CSGAN_UNROLL
+                                for (int vector = 0; vector < kVectors; ++vector) {
+                                  const Vec bias = simple.bias_at(first + vector * kLanes);
+                                  CSGAN_UNROLL
+                                  for (int row = 0; row < kRows; ++row)
+                                    sums[row][vector] = add(sums[row][vector], bias);
+                                }
+                              };
     Vec sums[kRows][kVectors] = {};
     if (slab.resumes) {
-      for_each_place(sums, out.dst + slab.first_column, targets,
+      for_each_place(sums, out.dst + first, targets,
                      [](Vec& sum, float* place, int) { sum = load(place); });
+    } else if (starts_biased && simple.bias) {
+      add_bias(sums, [](Vec, Vec bias) { return bias; });
     }
     accumulate(sums, rows.src, rows.starts + begin, slab);
 
-    const size_t first = slab.first_column, columns = slab.columns;
     if (slab.completes && !simple.is_identity) {
       if (!simple.applies) {
         alignas(Vec) float products[kRows][kVectors * kLanes];
@@ -110,20 +124,18 @@ __attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, si
         finish_rows(out, products[0], kVectors * kLanes, targets, kRows, first, columns);
         continue;
       }
-      CSGAN_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const Vec bias = simple.bias_at(first + vector * kLanes);
-        CSGAN_UNROLL
-        for (int row = 0; row < kRows; ++row) {
-          sums[row][vector] = multiply_add(sums[row][vector], splat(simple.scale), bias);
-        }
-      }
+      if (!starts_biased)
+        add_bias(sums,
+                 [&](Vec sum, Vec bias) { return multiply_add(sum, splat(simple.scale), bias); });
       if (simple.addend) {
         for_each_place(sums, simple.addend + first, targets,
                        [](Vec& sum, const float* place, int) { sum += load(place); });
       }
-      if (simple.slope != 1)
+      if (simple.slope == 0) {
+        for_each_sum(sums, [&](Vec& sum, int, int) { sum = larger(Vec{}, sum); });
+      } else if (simple.slope != 1) {
         for_each_sum(sums, [&](Vec& sum, int, int) { sum = simple.bend(sum); });
+      }
     }
     if (__builtin_expect(columns == kVectors * kLanes, 1)) {
       for_each_place(sums, out.dst + first, targets,

@@ -60,6 +60,15 @@ CSGAN_INLINE Vec multiply_add(Vec a, Vec b, Vec c) {
 #endif
 }
 
+// Both give b if either is NaN. GCC would use a comparison and a blend when one is a constant.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+CSGAN_INLINE Vec larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+CSGAN_INLINE Vec smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+#else
+CSGAN_INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
+CSGAN_INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
+#endif
+
 // These two touch only the first `count` lanes (1 to kLanes - 1); the rest load as zero.
 #if defined(__AVX512F__)
 CSGAN_INLINE Vec load_first(const float* from, size_t count) {
