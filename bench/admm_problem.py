@@ -70,12 +70,13 @@ class Problem:
         return admm.compile(self.projector(), self.operator, **settings, **placement)
 
     def exact(self, y: np.ndarray) -> np.ndarray:
-        projector, y = self.projector().double(), y.astype(np.float64)
-        z = self.operator.least_squares(y)
+        """In float64, and with the operator's own factors in place of those above."""
+        projector, y, A = self.projector().double(), y.astype(np.float64), self.operator
+        z, correction = A.least_squares(y), A.inverse(RHO).T
         u = np.zeros_like(z)
         for _ in range(self.passes):
             w = projector(torch.tensor(z - u)).numpy() + u
-            z = self.operator.least_squares(y, RHO, w)
+            z = w + ((y - A.measure(w)) @ correction).reshape(w.shape)
             u = w - z
         return z
 

@@ -39,7 +39,6 @@ def pytest_addoption(parser):
     add = parser.getgroup("pycsgan", "pycsgan's benchmarks").addoption
     add("--tables", help=f"some of {', '.join(report.TABLES)}; decoding is the first four")
     add("--unseen", type=int, metavar="SEED", help="add a table of shapes drawn from SEED")
-    add("--compile-all", action="store_true", help="run torch.compile in every NPGD and ADMM row")
     add("--threads", type=int, default=1, help="CPU threads for each contender (1)")
     add("--device", choices=DEVICES, default="cpu")
     add("--precision", choices=PRECISIONS, default="fp32")
@@ -82,12 +81,10 @@ def _tables(config) -> set[str]:
 def _rows(config) -> Iterator[Row]:
     setup, option = _setup(config), config.option
     drawn = {} if option.unseen is None else unseen.draw(option.unseen)
-    yield from rows_npgd.rows(setup, drawn, option.compile_all)
-    yield from rows_pgd.rows(setup)
-    yield from rows_admm.rows(setup, option.compile_all)
-    for module in (rows_deepinv, rows_step, rows_interfaces, rows_commands, rows_preparing):
+    yield from rows_npgd.rows(setup, drawn)
+    against_peers = (rows_pgd, rows_admm, rows_deepinv, rows_step, rows_interfaces, rows_commands)
+    for module in (*against_peers, rows_preparing, rows_scaling):
         yield from module.rows(setup)
-    yield from rows_scaling.rows(setup)
 
 
 def pytest_generate_tests(metafunc):
@@ -108,13 +105,17 @@ def setup(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def warm_row(request):
+def warm_row(request, setup):
     """Prepares and checks the selected contenders of a row, and lets go of the row before it."""
     heats = [item.callspec.params["heat"] for item in request.session.items]
+    results = request.config.stash[_RESULTS]
 
     @functools.lru_cache(maxsize=1)
     def warm(row):
-        race, record = row.race(), request.config.stash[_RESULTS].records[row]
+        # Whatever disturbs the machine lowers a measured peak, so the best of the run is kept.
+        if setup.device == "cpu":
+            results.peak = max(results.peak or 0, machine.peak(setup.threads))
+        race, record = row.race(), results.records[row]
         field = {h.contender: race.contenders[h.contender] for h in heats if h.row is row}
         entries = warm_up(dataclasses.replace(race, contenders=field), row.frames)
         ready = {name: entry for name, entry in entries.items() if isinstance(entry, Ready)}
@@ -140,8 +141,6 @@ def pytest_terminal_summary(terminalreporter, config):
     results, setup = config.stash[_RESULTS], _setup(config)
     if not results.run(*report.TABLES):
         return
-    if setup.device == "cpu":
-        results.peak = machine.peak(setup.threads)
     text = report.markdown(results, setup, machine.describe(setup))
     terminalreporter.section("speed-up report")
     terminalreporter.write(text)

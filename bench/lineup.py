@@ -47,10 +47,13 @@ def all_peers(
     y: Callable[[], Tensor],
     *,
     convolves: bool = True,
-    compiles: bool = False,
+    compiles: bool = True,
     **openvino: str,
 ) -> Lineup:
-    """Each gets a fresh `module()`, and reads the tensor `y()` where it lies on every call."""
+    """Each gets a fresh `module()`, and reads the tensor `y()` where it lies on every call.
+
+    Only one lineup in a row may be one that `compiles`, since compiling forgets the last result.
+    """
     lineup = torch_peers(setup, module, y, convolves)
     compiled = functools.cache(lambda: peers.compiled(_folded(setup, module), y()))
     if setup.device != "cpu":

@@ -19,7 +19,7 @@ from race import Setup
 from pycsgan.runtime.engine import instruction_sets
 
 _PACKAGES = ("pycsgan", "numpy", "torch", "onnxruntime", "openvino", "tensorrt", "deepinv")
-_MULTIPLY_ADDS, _TRIES = 2**31, 5
+_MULTIPLY_ADDS = 2**31
 
 
 def describe(setup: Setup) -> str:
@@ -34,8 +34,8 @@ def describe(setup: Setup) -> str:
 
 
 def peak(threads: int) -> float:
-    """Multiply-adds a second, at best, from `threads` threads at once."""
-    return _MULTIPLY_ADDS / min(timeit.repeat(fixed_work(threads), number=1, repeat=_TRIES))
+    """Multiply-adds a second, from `threads` threads at once."""
+    return _MULTIPLY_ADDS / timeit.timeit(fixed_work(threads), number=1)
 
 
 def fixed_work(threads: int) -> Callable[[], object]:

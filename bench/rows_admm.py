@@ -17,11 +17,11 @@ _BATCHES = {
 }
 
 
-def rows(setup: Setup, compile_all: bool) -> Iterator[Row]:
+def rows(setup: Setup) -> Iterator[Row]:
     if setup.precision == "fp32":
         for problem, sizes in _BATCHES.items():
             for frames in sizes:
-                race = functools.partial(_race, setup, problem, frames, compile_all)
+                race = functools.partial(_race, setup, problem, frames)
                 yield Row("admm", problem.name, frames, race)
 
 
@@ -35,11 +35,11 @@ def exact(problem: Problem, frames: int) -> peers.Run:
     return lambda: problem.exact(problem.readings(frames)[checked_frames(frames)])
 
 
-def _race(setup: Setup, problem: Problem, frames: int, compiles: bool) -> Race:
+def _race(setup: Setup, problem: Problem, frames: int) -> Race:
     y = functools.cache(lambda: torch.tensor(problem.readings(frames), device=setup.device))
     state = functools.cache(lambda: Start(problem).to(setup.device)(y()))
-    starts = lineup.all_peers(setup, lambda: Start(problem), y)
-    passes = lineup.all_peers(setup, lambda: Pass(problem), state, compiles=compiles)
+    starts = lineup.all_peers(setup, lambda: Start(problem), y, compiles=False)
+    passes = lineup.all_peers(setup, lambda: Pass(problem), state)
 
     def solver(name: str) -> peers.Run:
         start, one_pass = starts.get(name, starts["torch-eager:nchw"])(), passes[name]()

@@ -10,24 +10,24 @@ from race import OURS, Race, Row, Setup
 from subject import Subject, batches
 
 
-def rows(setup: Setup, unseen: dict[str, Design], compile_all: bool) -> Iterator[Row]:
+def rows(setup: Setup, unseen: dict[str, Design]) -> Iterator[Row]:
     tables = {"npgd": DESIGNS | {NAME: None}, "operators": OPERATOR_DESIGNS, "unseen": unseen}
     for table, designs in tables.items():
         for name, design in designs.items():
             for frames in batches(setup, design.batches) if design else batches(setup):
-                compiles = compile_all or (table == "npgd" and frames <= 256)
-                race = functools.partial(_race, setup, design, frames, compiles)
-                yield Row(table, name, frames, race)
+                yield Row(table, name, frames, functools.partial(_race, setup, design, frames))
 
 
-def _race(setup: Setup, design: Design | None, frames: int, compiles: bool) -> Race:
+def _race(setup: Setup, design: Design | None, frames: int) -> Race:
     subject = Subject(setup, design, frames)
     convolves = design is None or design.convolves
     runtimes = functools.partial(
         lineup.all_peers, setup, subject.module, convolves=convolves, **subject.openvino
     )
     field = {OURS: lambda: subject.ours(subject.decoder)}
-    field |= runtimes(subject.tensor, compiles=compiles)
     if setup.device == "cpu" and frames > lineup.CHUNK:
+        field |= runtimes(subject.tensor, compiles=False)
         field |= lineup.in_chunks(runtimes, subject.tensor)
+    else:
+        field |= runtimes(subject.tensor)
     return subject.race(lineup.contenders(field))

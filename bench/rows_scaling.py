@@ -28,7 +28,7 @@ _GROWN = {"16x16-c8-16": 4096, "28x28-mlp": 256, "32x32-residual": 64, "hadamard
 def rows(setup: Setup) -> Iterator[Row]:
     if setup.device != "cpu":
         return
-    if (os.cpu_count() or 1) > 1:
+    if len(os.sched_getaffinity(0)) > 1:
         for name, frames in _THREADED.items():
             yield Row("threads", name, frames, functools.partial(_threads, setup, name, frames))
     for name, frames in _GROWN.items():

@@ -8,7 +8,7 @@ from layout import mib, percent, times, us
 from race import OURS
 from results import DECODING, Record, Results
 
-MEAN_SPEEDUP, LEAST_SPEEDUP, NEAR_PEAK = 2.0, 1.5, 2 / 3
+MEAN_SPEEDUP, LEAST_SPEEDUP, NEAR_PEAK, LARGE_BATCH = 2.0, 1.5, 2 / 3, 64
 TWO_THREADS, OVERHEAD_SECONDS, ERROR = 1.8, 5e-6, 1e-4
 # Flat, to within what timing and the kernel's count of resident pages can resolve.
 FLAT, FLAT_BYTES = 1.1, 2**19
@@ -18,7 +18,10 @@ _FLOAT64_TABLES = (
     *("interfaces", "overhead", "command", "load", "compile", "threads", "growth"),
 )
 
-Line = tuple[str, str, bool | None]
+_BY_EXCEPTION = "met by exception"
+_VERDICTS = {True: "met", False: "**missed**", None: "not shown", _BY_EXCEPTION: _BY_EXCEPTION}
+
+Line = tuple[str, str, bool | str | None]
 """A target, its figure, and whether it is met: None if the run cannot tell."""
 
 
@@ -28,8 +31,7 @@ def summary(results: Results, judged: bool) -> str:
     lines += _speed(results, "Unseen shapes", ("unseen",))
     lines += _speed(results, "The fused step alone", ("step",))
     lines += [*_threads(results), *_overhead(results), *_growth(results), *_accuracy(results)]
-    verdicts = {True: "met", False: "**missed**", None: "not shown"}
-    cells = [[target, figure, verdicts[met] if judged else "-"] for target, figure, met in lines]
+    cells = [[target, figure, _VERDICTS[met] if judged else "-"] for target, figure, met in lines]
     return layout.table(["Target", "Figure", "Verdict"], cells, words=3)
 
 
@@ -56,9 +58,10 @@ def _slow(records: list[Record]) -> list[Record]:
 
 
 def _is_excepted(record: Record, peak: float | None) -> bool:
-    """Only dense products, on which the peer is near the peak, and we are no slower."""
-    share = record.share(record.fastest_peer(), peak)
-    return bool(share and share > NEAR_PEAK and not record.work.convolves and record.speedup() >= 1)
+    """Only dense products, in a large batch, with the peer near the peak and us no slower."""
+    if (record.share(record.fastest_peer(), peak) or 0) <= NEAR_PEAK or record.work.convolves:
+        return False
+    return record.row.frames >= LARGE_BATCH and record.speedup() >= 1
 
 
 def _verdict(met: bool, results: Results, tables: tuple[str, ...], shown: int) -> bool | None:
@@ -78,11 +81,12 @@ def _speed(results: Results, title: str, tables: tuple[str, ...]) -> Iterator[Li
 
     lowest, slow = min(records, key=Record.speedup), _slow(records)
     excepted = sum(_is_excepted(record, results.peak) for record in slow)
+    met = _verdict(len(slow) == excepted, results, tables, len(records))
     yield (
         f"{title}: none under {LEAST_SPEEDUP}x",
         f"{len(slow)} under, of which {excepted} excepted; "
         f"lowest {times(lowest.speedup())} ({lowest.label})",
-        _verdict(len(slow) == excepted, results, tables, len(records)),
+        _BY_EXCEPTION if met and slow else met,
     )
 
 

@@ -70,12 +70,12 @@ def test_work_is_the_direct_count(bench):
 
 
 def report_of(bench, fields, convolves=True):
-    """Rows of 0.7 million multiply-adds at a peak of a million a millisecond, on drifting laps."""
+    """Batches of 0.7 million multiply-adds at a peak of a million a ms, on drifting laps."""
     race, results = bench("race"), bench("results")
     records = {}
     for name, field in fields.items():
-        row = race.Row("npgd", name, 1, None)
-        records[row] = record = results.Record(row, work=race.Work(700_000, convolves))
+        row = race.Row("npgd", name, 70, None)
+        records[row] = record = results.Record(row, work=race.Work(10_000, convolves))
         for contender, ms in field.items():
             if isinstance(ms, str):
                 record.failures[contender] = ms
@@ -92,17 +92,17 @@ def test_report_cancels_drift_and_hides_no_failure(bench):
         "second": {"pycsgan": 1, "eager:slow": 8, "other": "off by 1"},
     }
     text = report_of(bench, fields)
-    assert "| first | 1 | 1 | 3 | 2 | 2.00x (2.00-2.00) | 70% | 35% |" in text
-    assert "| one frame | 2 | 4.90x | 4.00x |" in text
+    assert "| first | 70 | 1 | 3 | 2 | 2.00x (2.00-2.00) | 70% | 35% |" in text
+    assert "| batches | 2 | 4.90x | 4.00x |" in text
     assert "| 4.00x over 2 of 2 rows | not shown |" in text
-    assert "second, batch 1, other: off by 1" in text
+    assert "second, batch 70, other: off by 1" in text
 
 
 @pytest.mark.parametrize(
     ("ours", "peer", "convolves", "verdict"),
     [
         (1, 1.6, True, "met"),
-        (0.9, 1, False, "met"),
+        (0.9, 1, False, "met by exception"),
         (0.9, 1, True, "**missed**"),
         (1.1, 1, False, "**missed**"),
         (1, 1.1, False, "**missed**"),
@@ -110,7 +110,7 @@ def test_report_cancels_drift_and_hides_no_failure(bench):
 )
 def test_only_dense_rows_near_the_peak_may_be_slow(bench, ours, peer, convolves, verdict):
     text = report_of(bench, {"only": {"pycsgan": ours, "peer": peer}}, convolves)
-    assert f"(npgd only, batch 1) | {verdict} |" in text
+    assert f"(npgd only, batch 70) | {verdict} |" in text
 
 
 def test_a_run_of_some_rows_meets_no_target(bench):
