@@ -75,7 +75,7 @@ Stream::Flight::Flight(const csgan_model_info& info, size_t frames)
 Stream::Stream(std::shared_ptr<const Loaded> loaded, const csgan_stream_options& options)
     : loaded_(std::move(loaded)),
       options_(with_defaults(options, info())),
-      context_(loaded_->model->create_context({options_.batch > 1 ? options_.threads : 1})),
+      context_(loaded_->model->create_context({options_.threads})),
       pipeline_(context_->create_pipeline(options_.batch)),
       flights_(pipeline_->depth(), Flight(info(), options_.batch)),
       partial_(info().readings),

@@ -5,11 +5,10 @@ target_sources(csgan PRIVATE
   kernels.cpp
   matrix_layers.cpp
   plan.cpp
+  row_layer.cpp
   scatter_layer.cpp
   small_layers.cpp
-  sparse_layer.cpp
   thread_pool.cpp
-  vector_layer.cpp
   winograd_axis.cpp
   winograd_layer.cpp
   winograd_weights.cpp

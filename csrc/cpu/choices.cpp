@@ -4,14 +4,13 @@
 #include "cpu/matrix_layers.h"
 #include "cpu/scatter_layer.h"
 #include "cpu/small_layers.h"
-#include "cpu/sparse_layer.h"
 #include "cpu/winograd_layer.h"
 
 namespace csgan::cpu {
 namespace {
 
-// Each of the last three is the first of several.
-enum Way : int32_t { kOnly, kDirect, kThin, kSparse, kScatter = 4, kVector = 8, kWinograd = 12 };
+// The last three are each the first of several: by form, by the way of the first step, by variant.
+enum Way : int32_t { kOnly, kDirect, kThin, kRows, kScatter = kRows + 3, kWinograd = 2 * kScatter };
 
 }  // namespace
 
@@ -25,7 +24,7 @@ Catalogue::Catalogue(const Kernels& kernels, const Program& program, size_t grou
 std::vector<Choice> Catalogue::choices(const Instruction& instruction, size_t frames,
                                        bool after_relu) {
   const bool dense = instruction.op == Op::kDense || instruction.op == Op::kDenseTransposed;
-  if (dense && frames == 1) return {for_one_vector(instruction, after_relu)};
+  if (dense && frames == 1) return {for_one_frame(instruction, after_relu)};
   if (instruction.op == Op::kDataStep || (dense && is_stepped(instruction))) {
     return {in_place(instruction, frames)};
   }
@@ -36,6 +35,9 @@ std::vector<Choice> Catalogue::choices(const Instruction& instruction, size_t fr
 
   const Filter filter(program_, instruction);
   std::vector<Choice> choices = products(filter, frames, group_, after_relu);
+  if (has_relu_gate(instruction.epilogue) && suits_rows(filter, frames)) {
+    choices.push_back(by_rows(filter, RowForm::kGated, frames, after_relu));
+  }
   if (suits_scatter(filter)) {
     for (const Choice& first : products(tap_products(filter), 1, 1, after_relu)) {
       choices.push_back(
@@ -55,40 +57,43 @@ std::vector<Choice> Catalogue::choices(const Instruction& instruction, size_t fr
 
 // Long rows are fetched fastest, but only the rows that a ReLU picks can be skipped. The sensing
 // matrix may be very large, and is not copied.
-Choice Catalogue::for_one_vector(const Instruction& instruction, bool after_relu) {
+Choice Catalogue::for_one_frame(const Instruction& instruction, bool after_relu) {
   const Filter filter(program_, instruction);
-  const Epilogue& epilogue = instruction.epilogue;
   const bool in_place = instruction.weight == program_.matrix || is_stepped(instruction);
-  const bool gated =
-      !in_place && epilogue.gate != kNone && epilogue.activation == Activation::kRelu;
-  const bool by_inputs = in_place                          ? filter.transposed
-                         : gated                           ? false
-                         : after_relu                      ? true
-                         : filter.inputs == filter.outputs ? filter.transposed
-                                                           : filter.outputs > filter.inputs;
-  const int32_t way = kVector + 2 * gated + by_inputs;
-  return {way, vector_cost(kernels_, filter, by_inputs ? after_relu : gated), [=] {
+  RowForm form = filter.transposed ? RowForm::kByInputs : RowForm::kByOutputs;  // as in the file
+  if (!in_place) {
+    if (filter.outputs > filter.inputs || after_relu)
+      form = RowForm::kByInputs;
+    else if (filter.outputs < filter.inputs)
+      form = RowForm::kByOutputs;
+    if (has_relu_gate(instruction.epilogue)) form = RowForm::kGated;
+  }
+  return by_rows(filter, form, 1, after_relu, in_place);
+}
+
+Choice Catalogue::by_rows(const Filter& filter, RowForm form, size_t frames, bool after_relu,
+                          bool in_place) {
+  const bool by_inputs = form == RowForm::kByInputs;
+  const bool skips_half = by_inputs ? after_relu : form == RowForm::kGated;
+  return {kRows + int32_t(form), row_cost(kernels_, filter, form, skips_half, frames), [=] {
             const size_t rows = by_inputs ? filter.inputs : filter.outputs;
             auto& matrix = matrices_[{filter.weight, rows, by_inputs == filter.transposed}];
-            if (!matrix)
-              matrix = std::make_shared<RowMatrix>(kernels_, filter, by_inputs, in_place);
-            return make_vector_layer(kernels_, matrix, by_inputs, gated);
+            if (!matrix) matrix = std::make_shared<RowMatrix>(kernels_, filter, form, in_place);
+            return make_row_layer(kernels_, filter, form, matrix);
           }};
 }
 
 // The ways that make all of a filter's multiplies, or all but those by zero.
 std::vector<Choice> Catalogue::products(const Filter& filter, size_t frames, size_t most,
-                                        bool after_relu) const {
+                                        bool after_relu) {
   std::vector<Choice> choices;
   for (const bool thin : {false, true}) {
     choices.push_back(
         {thin ? kThin : kDirect, direct_cost(kernels_, filter, thin, frames),
          [this, filter, thin, most] { return make_direct_layer(kernels_, filter, thin, most); }});
   }
-  if (after_relu && suits_sparse(filter, frames)) {
-    choices.push_back({kSparse, sparse_cost(kernels_, filter, frames),
-                       [this, filter] { return make_sparse_layer(kernels_, filter); }});
-  }
+  if (after_relu && suits_rows(filter, frames))
+    choices.push_back(by_rows(filter, RowForm::kByInputs, frames, true));
   return choices;
 }
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <tuple>
 
-#include "cpu/vector_layer.h"
+#include "cpu/row_layer.h"
 
 namespace csgan::cpu {
 
@@ -26,9 +26,10 @@ class Catalogue {
   std::vector<Choice> choices(const Instruction& instruction, size_t frames, bool after_relu);
 
  private:
-  Choice for_one_vector(const Instruction& instruction, bool after_relu);
-  std::vector<Choice> products(const Filter& filter, size_t frames, size_t most,
-                               bool after_relu) const;
+  Choice for_one_frame(const Instruction& instruction, bool after_relu);
+  std::vector<Choice> products(const Filter& filter, size_t frames, size_t most, bool after_relu);
+  Choice by_rows(const Filter& filter, RowForm form, size_t frames, bool after_relu,
+                 bool in_place = false);
   Choice in_place(const Instruction& instruction, size_t frames) const;
   bool is_stepped(const Instruction& instruction) const {
     return stepped_.count(instruction.weight);
@@ -41,6 +42,10 @@ class Catalogue {
   // By their weights, their rows, and whether the rows are those of the file.
   std::map<std::tuple<const float*, size_t, bool>, std::shared_ptr<const RowMatrix>> matrices_;
 };
+
+inline bool has_relu_gate(const Epilogue& epilogue) {
+  return epilogue.gate != kNone && epilogue.activation == Activation::kRelu;
+}
 
 constexpr bool is_filter(Op op) { return op <= Op::kConvTransposed; }
 

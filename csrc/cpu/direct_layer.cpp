@@ -170,9 +170,7 @@ class DirectLayer final : public Layer {
     }
   }
 
-  PanelLayout layout(size_t depth) const {
-    return product_layout(kernels_, depth, filter_.outputs);
-  }
+  PanelLayout layout(size_t depth) const { return {kernels_, depth, filter_.outputs}; }
   size_t packed_size(size_t depth) const {
     return thin_ ? depth * filter_.outputs : layout(depth).size();
   }
@@ -233,8 +231,9 @@ class DirectLayer final : public Layer {
       }
       return;
     }
-    layout(phase.depth).for_each(gap_, [&](size_t index, size_t row, size_t output) {
-      packed[index] = firsts[row][output * step];
+    layout(phase.depth).for_each_stretch(gap_, [&](size_t index, size_t row, Range outputs) {
+      for (size_t output = outputs.begin; output < outputs.end; ++output)
+        packed[index++] = firsts[row][output * step];
     });
   }
 

@@ -53,14 +53,18 @@ struct Filter {
 // Where the entries of a matrix go in the layout that Panels describes.
 struct PanelLayout {
   size_t depth, columns, panel_width, lanes;
-  size_t widest;  // that the last panel may be
-  size_t streams;
-  size_t stream_depth = divide_up(depth, streams);
 
+  PanelLayout(const Kernels& kernels, size_t matrix_depth, size_t matrix_columns)
+      : depth(matrix_depth),
+        columns(matrix_columns),
+        panel_width(kernels.panel_width),
+        lanes(kernels.lanes) {}
+
+  size_t stream_depth() const { return divide_up(depth, 2); }
   // Of one stream. Matrices that are read one after another lie end to end in each stream.
-  size_t size() const { return stream_depth * round_up(columns, lanes); }
+  size_t size() const { return stream_depth() * round_up(columns, lanes); }
   size_t panel_count() const {
-    return 1 + divide_up(columns - std::min(columns, widest), panel_width);
+    return 1 + divide_up(columns - std::min(columns, panel_width + lanes), panel_width);
   }
   // The columns of some panels.
   Range columns_of(Range panels) const {
@@ -69,7 +73,7 @@ struct PanelLayout {
   }
   // `gap` is the distance between the streams.
   Panels panels(const float* data, size_t gap, Range part) const {
-    return {data + part.begin * stream_depth, depth, part.size(), gap};
+    return {data + part.begin * stream_depth(), depth, part.size(), gap};
   }
 
   // Calls visit(index, row, columns) for each row of each panel.
@@ -77,28 +81,12 @@ struct PanelLayout {
   void for_each_stretch(size_t gap, Visit visit) const {
     for (size_t panel = 0; panel < panel_count(); ++panel) {
       const Range range = columns_of({panel, panel + 1});
-      const size_t width = round_up(range.size(), lanes);
-      for (size_t stream = 0; stream < streams; ++stream) {
-        size_t index = stream * gap + range.begin * stream_depth;
-        for (size_t row = stream; row < depth; row += streams, index += width)
-          visit(index, row, range);
-      }
+      const size_t start = range.begin * stream_depth(), width = round_up(range.size(), lanes);
+      for (size_t row = 0; row < depth; ++row)
+        visit(start + row % 2 * gap + row / 2 * width, row, range);
     }
   }
-  // The same with visit(index, row, column), for each entry.
-  template <class Visit>
-  void for_each(size_t gap, Visit visit) const {
-    for_each_stretch(gap, [&](size_t index, size_t row, Range range) {
-      for (size_t column = range.begin; column < range.end; ++column) visit(index++, row, column);
-    });
-  }
 };
-
-// For Kernels::multiply.
-inline PanelLayout product_layout(const Kernels& kernels, size_t depth, size_t columns) {
-  return {depth, columns, kernels.panel_width, kernels.lanes, kernels.panel_width + kernels.lanes,
-          2};
-}
 
 // For products that start at `offset` of dst, which is `column` of a row.
 inline Output advanced(Output out, size_t offset, size_t column) {

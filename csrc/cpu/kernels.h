@@ -75,19 +75,8 @@ struct Entry {
   float value;
 };
 
-// Enough sums in flight, from a single row, to hide the latency of a multiply-add.
-constexpr int kSparsePanelVectors = 8;
-
-// Rows given by their entries. The depth is cut into slabs, and row r's entries in slab s are
-// [bounds[s * count + r], bounds[s * count + r + 1]).
-struct SparseRows {
-  const Entry* entries;
-  const uint32_t* bounds;
-  const int32_t* targets;
-  size_t count;
-  size_t slabs, slab_depth;
-  float* sums;  // scratch: a panel's width for each row
-};
+// The processor's own prefetching is at its fastest with this many rows under way.
+constexpr int kRowsAtOnce = 8;
 
 // `count` rows that are `stride` apart. Nothing is read past a row's end.
 template <class Float>
@@ -151,9 +140,7 @@ struct Kernels {
   // rows x panels, through the epilogue. Each result is summed in order of depth, so it does not
   // depend on the row's position or on the other rows.
   void (*multiply)(const Rows&, const int32_t* offsets, const Panels&, const Output&);
-  // The same for panels that are kSparsePanelVectors wide, and in one stream.
-  void (*multiply_sparse)(const SparseRows&, const Panels&, const Output&);
-  // dst = the sum of value * row `index` of the matrix, over the entries.
+  // dst += value * row `index` of the matrix, for each entry, in sets of kRowsAtOnce.
   void (*add_rows)(const float* matrix, size_t stride, size_t length, const Entry*, size_t count,
                    float* dst);
   // dst[index] = row `index` of the matrix . vector, for each entry. Neither reads past a row's

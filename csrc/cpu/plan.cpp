@@ -158,13 +158,13 @@ class Planner {
       const Instruction& instruction = schedule.steps[index].instruction;
       const Epilogue& epilogue = instruction.epilogue;
       const bool after_relu = rectified.count(instruction.src);
-      const bool is_relu = epilogue.activation == Activation::kRelu;
       rectified.erase(instruction.dst);
-      if (is_relu && epilogue.residual == kNone) rectified.insert(instruction.dst);
+      if (epilogue.activation == Activation::kRelu && epilogue.residual == kNone)
+        rectified.insert(instruction.dst);
 
       std::vector<int32_t> key = {int32_t(index)};
       if (is_filter(instruction.op)) key = layer_key(program_, instruction);
-      key.insert(key.end(), {after_relu, is_relu && epilogue.gate != kNone});
+      key.insert(key.end(), {after_relu, has_relu_gate(epilogue)});
       const auto [entry, is_new] = known.emplace(key, decisions.size());
       if (is_new) {
         decisions.push_back({catalogue_.choices(instruction, schedule.frames, after_relu),

@@ -11,6 +11,7 @@
 #include "core/aligned_array.h"
 #include "core/threads.h"
 #include "cpu/denormals.h"
+#include "cpu/placement.h"
 
 namespace csgan::cpu {
 
@@ -35,6 +36,7 @@ class ThreadPool::Crew {
   // Apart from the constructor, so that the destructor joins what has started if this throws.
   void start(size_t helpers) {
     threads_.reserve(helpers);
+    placements_.resize(helpers);
     for (size_t thread = 1; thread <= helpers; ++thread) {
       threads_.push_back(start_thread([this, thread] { serve(thread); }));
     }
@@ -54,9 +56,7 @@ class ThreadPool::Crew {
     count_ = count;
     unfinished_ = count;
     unclaimed_ = count;
-    const size_t sleepers = sleepers_, watchers = threads_.size() - sleepers;
-    for (size_t helper = watchers; helper < std::min(threads_.size(), count - 1); ++helper)
-      notify(wake_);
+    if (const size_t sleepers = sleepers_) wake(threads_.size() - sleepers, count - 1);
     work(0);
 
     const auto finished = [&] { return unfinished_ == 0; };
@@ -72,6 +72,13 @@ class ThreadPool::Crew {
   }
 
  private:
+  void wake(size_t awake, size_t wanted) {
+    for (size_t helper = 0; awake < wanted && helper < threads_.size(); ++helper) {
+      placements_[helper].avoid_caller(threads_[helper].native_handle());
+    }
+    for (; awake < std::min(wanted, threads_.size()); ++awake) notify(wake_);
+  }
+
   // Passing through the mutex waits for a thread that has decided to sleep to do so.
   void notify(std::condition_variable& condition) {
     mutex_.lock();
@@ -105,6 +112,7 @@ class ThreadPool::Crew {
   std::mutex mutex_;
   std::condition_variable wake_, done_;
   std::vector<std::thread> threads_;
+  std::vector<Placement> placements_;
   alignas(kCacheLine) Tasks* tasks_ = nullptr;
   size_t count_ = 0;
   std::atomic<size_t> unclaimed_{0}, unfinished_{0}, sleepers_{0};

@@ -23,7 +23,7 @@ struct Sizes {
         in_plane(round_up(in_cell, kernels.lanes)),
         in_row(variant.y.in.planes * in_plane),
         out_row(round_up(variant.y.out.planes * out_cell, kernels.lanes)),
-        layout(product_layout(kernels, variant.y.in.planes * in_cell, out_row)),
+        layout(kernels, variant.y.in.planes * in_cell, out_row),
         gap(frame_stride(points * layout.size())) {
     // A block's transforms should stay in L2 beside the weights. Weights too large for that come
     // from further away once for each block, so then blocks are made larger instead.

@@ -116,7 +116,7 @@ CSGAN_API void csgan_model_destroy(csgan_model* model);
 typedef struct csgan_context csgan_context;
 
 typedef struct csgan_context_options {
-  int32_t threads; /* CPU threads for a batch, the caller's included; 0 means 1 */
+  int32_t threads; /* CPU threads, the caller's included; 0 means 1 */
 } csgan_context_options;
 
 /* The type of an array of readings, in the machine's byte order. Pass raw counts as they are: a
@@ -203,7 +203,7 @@ typedef struct csgan_stream_options {
   /* The most waiting frames to decode in one go; 0 means 1. More clears a backlog sooner, but the
    * last bits of an image then depend on timing. It must be 1 for a warm start. */
   int32_t batch;
-  int32_t threads; /* CPU threads for such a batch; 0 means 1 */
+  int32_t threads; /* CPU threads that decode; 0 means 1 */
   double deadline; /* a frame whose latency is longer counts as late; 0 means none */
 } csgan_stream_options;
 

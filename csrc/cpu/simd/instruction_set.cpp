@@ -1,7 +1,7 @@
 // Compiled once for each instruction set, with CSGAN_ISA naming it.
 #include "cpu/simd/dot.h"
 #include "cpu/simd/multiply.h"
-#include "cpu/simd/sparse.h"
+#include "cpu/simd/rows.h"
 #include "cpu/simd/winograd.h"
 
 #define CSGAN_QUOTE(text) #text
@@ -101,7 +101,6 @@ extern const Kernels kKernels = {
     kPanelWidth,
     tile_rows(kPanelVectors),
     multiply,
-    multiply_sparse,
     add_rows,
     dot_rows,
     multiply_thin,
