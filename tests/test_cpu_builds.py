@@ -32,6 +32,13 @@ def test_conformance_is_clean_under_asan_and_ubsan(sanitized, tmp_path, kernels,
 
 
 @pytest.mark.native
+@pytest.mark.parametrize("way", range(1, 7))
+def test_other_ways_are_clean_under_asan_and_ubsan(sanitized, tmp_path, way):
+    kernels = f"{instruction_sets()[way % len(instruction_sets())]}/{5 * way}"
+    check_cases(sanitized, tmp_path, CASES[way % 2 :: 2], 1 + way % 3, kernels=kernels, threads=6)
+
+
+@pytest.mark.native
 def test_files_with_wrong_numbers_and_a_right_checksum_do_no_harm(sanitized, tmp_path):
     random = np.random.default_rng(0)
     values = [-2, -1, 0, 1, 2, 3, 4, 5, 7, 16, 255, 65536, 2**31 - 1, -(2**31)]
@@ -82,6 +89,9 @@ def test_threads_and_streams_are_clean_under_tsan(tmp_path):
     large = [case for case in CASES if case.large][::4]
     strict = {"TSAN_OPTIONS": "halt_on_error=1"}
     check_cases(runner, tmp_path, large, 50, threads=4, env=strict)
+    for frames in (1, 2):
+        shared = {"kernels": f"{instruction_sets()[0]}/{frames}", "threads": 4}
+        check_cases(runner, tmp_path, CASES[frames::3], frames, **shared, env=strict)
     check_interface(runner.with_name("csgan_interface_checks"), tmp_path, 2000, env=strict)
 
 
@@ -102,3 +112,5 @@ def test_the_neon_build_conforms_under_emulation(tmp_path):
     emulated = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", runner]
     check_cases(emulated, tmp_path, CASES, 1)
     check_cases(emulated, tmp_path, TINY_CASES, 7)
+    for way in range(1, 80, 9):
+        check_cases(emulated, tmp_path, TINY_CASES, 2, kernels=f"baseline/{way}", threads=4)

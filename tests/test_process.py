@@ -11,6 +11,7 @@ import pytest
 from native_runner import run
 
 import pycsgan
+from pycsgan.runtime.engine import usable_cores
 from pycsgan.runtime.program import NONE, Instruction, Op, Program
 
 
@@ -39,6 +40,28 @@ def test_the_number_of_threads_changes_no_bit(frames, threads):
     y, expected = frames
     decoder = pycsgan.load("mnist-5", threads=threads)
     np.testing.assert_array_equal(decoder.decode(y).image, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or usable_cores() < 2, reason="needs Linux's affinity")
+def test_a_helper_keeps_off_the_callers_core_and_within_what_the_host_allows(tmp_path):
+    script = """import os, time, numpy, pycsgan
+first, second = sorted(os.sched_getaffinity(0))[:2]
+os.sched_setaffinity(0, {first, second})
+others = set(os.listdir("/proc/self/task"))
+decoder = pycsgan.load("mnist-5", threads=2)
+(helper,) = map(int, set(os.listdir("/proc/self/task")) - others)
+def helper_cores(core):
+    os.sched_setaffinity(0, {core})
+    time.sleep(0.01)
+    while open(f"/proc/self/task/{helper}/stat").read().split(") ")[1][0] != "S":
+        time.sleep(0.01)
+    decoder.decode([[0.0] * 39] * 8)
+    return os.sched_getaffinity(helper)
+assert helper_cores(first) == {second} and helper_cores(second) == {first}
+os.sched_setaffinity(helper, {second})
+assert helper_cores(first) == helper_cores(second) == {second}
+print("kept")"""
+    assert run_script(script, tmp_path) == "kept"
 
 
 def test_four_threads_can_share_a_decoder(frames):
