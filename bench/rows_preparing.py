@@ -8,8 +8,8 @@ import lineup
 import numpy as np
 import peers
 from bundled import NAME
+from numpy.lib.stride_tricks import sliding_window_view
 from race import OURS, Contender, Race, Row, Setup
-from scipy import ndimage
 from scratch import Scratch
 from subject import Subject
 
@@ -67,8 +67,8 @@ def _training(setup: Setup) -> Race:
     """A whole `fit` on blobs, with its linear estimate, validation and compilation."""
 
     def prepare() -> peers.Run:
-        noise = np.random.default_rng(0).standard_normal((_TRAINING_IMAGES, 28, 28), np.float32)
-        images = (8 * ndimage.gaussian_filter(noise, (0, 2, 2))).clip(0, 1)
+        noise = np.random.default_rng(0).standard_normal((_TRAINING_IMAGES, 32, 32), np.float32)
+        images = (sliding_window_view(noise, (5, 5), (1, 2)).sum((3, 4)) / 5).clip(0, 1)
         plan = {"steps": _TRAINING_STEPS, "batch_size": _TRAINING_BATCH, "progress": False}
         place = {"device": "cpu", "threads": setup.threads}
         return lambda: pycsgan.fit(images, operators.gaussian(39, (28, 28)), **plan, **place)
