@@ -12,8 +12,8 @@ from scipy.sparse.linalg import aslinearoperator
 from torch import nn
 
 import pycsgan
-from pycsgan import Decoder, metrics, npgd, pgd
-from pycsgan.runtime.program import NONE
+from pycsgan import Decoder, metrics, npgd, operators, pgd
+from pycsgan.runtime.program import FULL_PRECISION, LAYERS, NONE
 
 KINDS = ["mask", "downsample-ragged", "hadamard-listed", "blockwise-ragged", "scaled"]
 
@@ -47,6 +47,18 @@ def test_solvers_give_what_they_give_for_the_matrix(solver, name):
     close(metrics.residual(operator, actual.image, y), actual.residual**2)
     assert (actual.status == expected.status).all()
     assert decoder.program.matrix == NONE
+
+
+@pytest.mark.parametrize("kind", ["downsample", "hadamard", "blockwise"])
+def test_half_precision_rounds_no_data_step(kind):
+    operator = {
+        "downsample": lambda: operators.downsample((16, 16), 2),
+        "hadamard": lambda: operators.hadamard((16, 16), 40),
+        "blockwise": lambda: operators.blockwise(np.eye(3, 16), (16, 16), 4),
+    }[kind]()
+    decoder = npgd.compile(nn.Tanh(), nn.Identity(), operator, (16, 16), step=1 / operator.scale)
+    marks = {step.count for step in decoder.program.instructions if step.op in LAYERS}
+    assert marks == {FULL_PRECISION}
 
 
 def test_solvers_take_a_linear_operator():

@@ -11,7 +11,15 @@ import numpy as np
 from pycsgan.lowering.replay import choose_test_frame
 from pycsgan.operators.maps import LinearMap, as_map, entries
 from pycsgan.operators.storage import Sensor, describe
-from pycsgan.runtime.program import NONE, Activation, Instruction, Op, Program
+from pycsgan.runtime.program import (
+    FULL_PRECISION,
+    LAYERS,
+    NONE,
+    Activation,
+    Instruction,
+    Op,
+    Program,
+)
 
 # An array this large is known again by where it lies, to save converting and hashing it each time.
 _LEAST_REMEMBERED = 2**16
@@ -98,9 +106,16 @@ class ProgramBuilder:
             self._blocks[-1].extend(body)
 
     def apply(self, linear: LinearMap, src: int, dst: int = NONE, **epilogue: Any) -> int:
-        """A buffer that holds `linear @ src`, with any `scale` and `addend`: `dst`, if given."""
+        """A buffer that holds `linear @ src`, with any `scale` and `addend`: `dst`, if given.
+
+        It is kept out of half precision, since such maps work in the sensor's units.
+        """
+
+        def compute(op: Op, *arguments: Any, **fields: Any) -> int:
+            return self.compute(op, *arguments, count=FULL_PRECISION * (op in LAYERS), **fields)
+
         if dst == NONE:
-            return int(linear.lower(self.compute, src, **epilogue))
+            return int(linear.lower(compute, src, **epilogue))
         result, block = self.apply(linear, src, **epilogue), self._blocks[-1]
         last = block[-1] if block else None
         if last and last.dst == result and result not in self._invariant and dst not in last.inputs:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from pycsgan.lowering.builder import ProgramBuilder
 from pycsgan.operators.maps import LinearMap, as_map
-from pycsgan.runtime.program import FULL_PRECISION, LAYERS, Activation, Op
+from pycsgan.runtime.program import Activation, Op
 from pycsgan.training.linear import LinearModel
 
 # Noise is judged in the directions whose variance is near that of the one this far from the least.
@@ -98,12 +98,12 @@ class FixedSteps(DataSteps):
         return x + (settings[0] * misfit) @ self.gain.T
 
     def _write_start(self, builder: ProgramBuilder, mean: int) -> int:
-        return in_full_precision(builder, self._gain, self.write_departure(builder), addend=mean)
+        return builder.apply(self._gain, self.write_departure(builder), addend=mean)
 
     def write_step(self, builder: ProgramBuilder, x: int, settings: Tensor) -> tuple[int, int]:
         misfit = builder.misfit(x)
         size = settings[0].item()
-        return in_full_precision(builder, self._gain, misfit, scale=size, addend=x), misfit
+        return builder.apply(self._gain, misfit, scale=size, addend=x), misfit
 
     @property
     def _gain(self) -> LinearMap:
@@ -194,7 +194,7 @@ class NoiseAwareSteps(DataSteps):
     def _write_look(
         self, builder: ProgramBuilder, misfit: int, slope: float, threshold: float
     ) -> tuple[int, int]:
-        along = in_full_precision(builder, self.axes, misfit, scale=1 / self.unit)
+        along = builder.apply(self.axes, misfit, scale=1 / self.unit)
         roots = self.weights.sqrt().numpy()
         weighted = builder.compute(Op.MAP, len(roots), along, weight=roots)
         excess = {"scale": slope, "bias": [-slope * threshold], "activation": Activation.RELU}
@@ -213,13 +213,4 @@ class NoiseAwareSteps(DataSteps):
         # Dividing comes first. The test frame is chosen with noise on every product, in proportion
         # to its largest values, and a division by the least variances would blow that up.
         kept = builder.compute(Op.MAP, count, divided, weight=2 * variances)
-        return in_full_precision(builder, self.gain, kept, scale=size * self.unit, addend=x)
-
-
-def in_full_precision(builder: ProgramBuilder, linear: LinearMap, src: int, **epilogue: Any) -> int:
-    """As `builder.apply`, for values that half precision would not hold."""
-
-    def compute(op: Op, *arguments: Any, **fields: Any) -> int:
-        return builder.compute(op, *arguments, count=FULL_PRECISION * (op in LAYERS), **fields)
-
-    return int(linear.lower(compute, src, **epilogue))
+        return builder.apply(self.gain, kept, scale=size * self.unit, addend=x)
