@@ -10,7 +10,7 @@ namespace csgan::python {
 
 // Laid out as DLPack 1's DLTensor.
 struct Tensor {
-  static constexpr int32_t kCuda = 2;
+  static constexpr int32_t kCpu = 1, kCuda = 2, kPinned = 3;
   static constexpr uint8_t kFloat = 2;
 
   char* base;
@@ -22,7 +22,9 @@ struct Tensor {
   uint64_t offset;
 
   float* floats() const { return reinterpret_cast<float*>(base + offset); }
-  // Or -1 on the host, where pinned memory counts as another kind of device.
+  // Torch's builds for other makers' GPUs also call them "cuda".
+  bool is_reachable() const { return device == kCpu || device == kCuda || device == kPinned; }
+  // Or -1 on the host.
   int32_t gpu() const { return device == kCuda ? device_index : -1; }
 
   bool holds_contiguous_floats() const {
@@ -55,7 +57,8 @@ inline bool try_step(const py::capsule& table, py::handle x, py::handle y, py::h
   for (size_t index = 0; index < (misfit.is_none() ? 4 : 5); ++index) {
     Tensor& tensor = tensors[index];
     if (exchange.describe(objects[index].ptr(), &tensor) != 0) throw py::error_already_set();
-    if (!tensor.holds_contiguous_floats() || tensor.gpu() != images.gpu()) return false;
+    if (!tensor.is_reachable() || tensor.gpu() != images.gpu()) return false;
+    if (!tensor.holds_contiguous_floats()) return false;
   }
   const int32_t leading = images.rank - 1;
   if (leading < 0 || readings.rank != images.rank || entries.rank != 2) return false;
