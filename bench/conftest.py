@@ -117,6 +117,7 @@ def warm_row(request, setup):
             results.peak = max(results.peak or 0, machine.peak(setup.threads))
         race, record = row.race(), results.records[row]
         field = {h.contender: race.contenders[h.contender] for h in heats if h.row is row}
+        record.deselected = len(field) < len(race.contenders)
         entries = warm_up(dataclasses.replace(race, contenders=field), row.frames)
         ready = {name: entry for name, entry in entries.items() if isinstance(entry, Ready)}
         record.errors = {name: e.error for name, e in ready.items() if e.error is not None}

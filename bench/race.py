@@ -46,14 +46,14 @@ class Work:
     """What one frame takes, done directly."""
 
     multiply_adds: int
-    convolves: bool
+    irreducible: bool = False
+    """Whether none of them can be saved. In a network some always can."""
 
     @classmethod
     def of(cls, function: Callable[[], Any]) -> "Work":
         with torch.inference_mode(False), FlopCounterMode(display=False) as counter:
             function()
-        kinds = map(str, counter.get_flop_counts().get("Global", ()))
-        return cls(counter.get_total_flops() // 2, any("conv" in kind for kind in kinds))
+        return cls(counter.get_total_flops() // 2)
 
 
 @dataclass(frozen=True)

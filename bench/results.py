@@ -23,6 +23,8 @@ class Record:
     memory: dict[str, int] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     work: Work | None = None
+    deselected: bool = False
+    """Whether the command line left out some of its contenders."""
 
     @property
     def label(self) -> str:

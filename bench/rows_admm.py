@@ -58,7 +58,7 @@ def _race(setup: Setup, problem: Problem, frames: int) -> Race:
         start, one_pass = Start(problem), Pass(problem)
         first = Work.of(lambda: start(torch.tensor(problem.readings(1))))
         each = Work.of(lambda: one_pass(state()[:1].cpu().clone()))
-        return Work(first.multiply_adds + problem.passes * each.multiply_adds, True)
+        return Work(first.multiply_adds + problem.passes * each.multiply_adds)
 
     field = {OURS: functools.partial(ours, setup, problem, frames)}
     field |= {name: functools.partial(solver, name) for name in passes}

@@ -45,4 +45,5 @@ def _race(setup: Setup, m: int, n: int, frames: int) -> Race:
     }
     if setup.device != "cpu":
         field["torch-graph"] = lambda: peers.replayed(bound(gradient_step))
-    return Race(lineup.contenders(field), exact, setup.tolerance, lambda: Work(2 * m * n, False))
+    work = Work(2 * m * n, irreducible=True)
+    return Race(lineup.contenders(field), exact, setup.tolerance, lambda: work)

@@ -58,16 +58,16 @@ def _slow(records: list[Record]) -> list[Record]:
 
 
 def _is_excepted(record: Record, peak: float | None) -> bool:
-    """Only dense products, in a large batch, with the peer near the peak and us no slower."""
-    if (record.share(record.fastest_peer(), peak) or 0) <= NEAR_PEAK or record.work.convolves:
+    """Only plain products, in a large batch, with the peer near the peak and us no slower."""
+    if (record.share(record.fastest_peer(), peak) or 0) <= NEAR_PEAK:
         return False
-    return record.row.frames >= LARGE_BATCH and record.speedup() >= 1
+    return record.work.irreducible and record.row.frames >= LARGE_BATCH and record.speedup() >= 1
 
 
 def _verdict(met: bool, results: Results, tables: tuple[str, ...], shown: int) -> bool | None:
-    """A missing row or a failed contender might have been what missed the target."""
+    """A row or a contender that is missing might have been what missed the target."""
     planned = results.planned(*tables)
-    whole = shown == len(planned) and not any(record.failures for record in planned)
+    whole = shown == len(planned) and not any(r.failures or r.deselected for r in planned)
     return met and (whole or None)
 
 
@@ -141,4 +141,6 @@ def _accuracy(results: Results) -> Iterator[Line]:
     if errors:
         worst, label = max(errors)
         figure = f"{worst:.1e} at worst ({label})" + f"; {failed} of ours failed" * bool(failed)
-        yield f"Within {ERROR:.0e} of float64", figure, worst <= ERROR and not failed
+        whole = len(records) == len(results.planned(*_FLOAT64_TABLES))
+        met = worst <= ERROR and not failed and (whole or None)
+        yield f"Within {ERROR:.0e} of float64", figure, met

@@ -65,17 +65,17 @@ def test_peers_are_given_the_admm_that_we_run(bench, sensor):
 def test_work_is_the_direct_count(bench):
     race, x = bench("race"), torch.ones(1, 2, 5, 5)
     up = torch.nn.ConvTranspose2d(2, 3, 4, stride=2)
-    assert race.Work.of(lambda: up(x)) == race.Work(25 * 2 * 3 * 16, convolves=True)
-    assert race.Work.of(lambda: x @ torch.ones(5, 7)) == race.Work(50 * 7, convolves=False)
+    assert race.Work.of(lambda: up(x)) == race.Work(25 * 2 * 3 * 16)
+    assert race.Work.of(lambda: x @ torch.ones(5, 7)) == race.Work(50 * 7, irreducible=False)
 
 
-def report_of(bench, fields, convolves=True):
+def report_of(bench, fields, irreducible=False, **state):
     """Batches of 0.7 million multiply-adds at a peak of a million a ms, on drifting laps."""
     race, results = bench("race"), bench("results")
     records = {}
     for name, field in fields.items():
         row = race.Row("npgd", name, 70, None)
-        records[row] = record = results.Record(row, work=race.Work(10_000, convolves))
+        records[row] = record = results.Record(row, work=race.Work(10_000, irreducible), **state)
         for contender, ms in field.items():
             if isinstance(ms, str):
                 record.failures[contender] = ms
@@ -99,22 +99,25 @@ def test_report_cancels_drift_and_hides_no_failure(bench):
 
 
 @pytest.mark.parametrize(
-    ("ours", "peer", "convolves", "verdict"),
+    ("ours", "peer", "irreducible", "verdict"),
     [
-        (1, 1.6, True, "met"),
-        (0.9, 1, False, "met by exception"),
-        (0.9, 1, True, "**missed**"),
-        (1.1, 1, False, "**missed**"),
-        (1, 1.1, False, "**missed**"),
+        (1, 1.6, False, "met"),
+        (0.9, 1, True, "met by exception"),
+        (0.9, 1, False, "**missed**"),
+        (1.1, 1, True, "**missed**"),
+        (1, 1.1, True, "**missed**"),
     ],
 )
-def test_only_dense_rows_near_the_peak_may_be_slow(bench, ours, peer, convolves, verdict):
-    text = report_of(bench, {"only": {"pycsgan": ours, "peer": peer}}, convolves)
+def test_only_plain_products_near_the_peak_may_be_slow(bench, ours, peer, irreducible, verdict):
+    text = report_of(bench, {"only": {"pycsgan": ours, "peer": peer}}, irreducible)
     assert f"(npgd only, batch 70) | {verdict} |" in text
 
 
-def test_a_run_of_some_rows_meets_no_target(bench):
-    assert "| met |" not in report_of(bench, {"run": {"pycsgan": 1, "peer": 9}, "left out": {}})
+def test_a_run_of_some_rows_or_some_peers_meets_no_target(bench):
+    run, errors = {"run": {"pycsgan": 1, "peer": 9}}, {"pycsgan": 1e-6}
+    assert report_of(bench, run, errors=errors).count("| met |") == 3
+    assert "| met |" not in report_of(bench, run | {"left out": {}}, errors=errors)
+    assert "| met |" not in report_of(bench, run, deselected=True)
 
 
 def gpu_check(folder, *arguments):
