@@ -197,6 +197,51 @@ def data_step(readings, pixels, preconditioned, random):
     return builder.finish(builder.compute(Op.DATA_STEP, pixels, x, **fields))
 
 
+def halved_step(readings, pixels, random, looped=False, overwritten=False):
+    """A data step as its two halves, which the CPU joins, with a use for the misfit afterwards.
+
+    It must not join them if the first ends a loop, or if the second overwrites the first's y.
+    """
+    matrix = random.standard_normal((readings, pixels)) / math.sqrt(pixels)
+    builder = ProgramBuilder(matrix, (pixels,))
+    back = {"weight": random.standard_normal(matrix.shape) / math.sqrt(readings)}
+    x = builder.compute(Op.DENSE_TRANSPOSED, pixels, builder.readings, **back)
+    y = builder.write(Op.MAP, builder.buffer(readings), builder.readings, scale=2)
+    misfit, moved = builder.buffer(readings), y if overwritten else builder.buffer(pixels)
+    if looped:
+        builder.write(Op.MAP, moved, x)
+    with builder.repeat(1 + looped):
+        if looped:
+            builder.write(Op.MAP, moved, moved, scale=0.5)
+            x = builder.write(Op.MAP, builder.buffer(pixels), moved)
+        builder.write(Op.DENSE, misfit, x, weight=matrix, scale=-1, addend=y)
+    builder.write(Op.DENSE_TRANSPOSED, moved, misfit, weight=matrix, scale=0.6, addend=x)
+    image = builder.compute(Op.DENSE_TRANSPOSED, pixels, misfit, **back, addend=moved)
+    return builder.finish(image, builder.norm(y if not overwritten else misfit))
+
+
+def last_words(op, random):
+    """The last instruction that counts is `op`, in a loop after the residual is known."""
+    builder = start(random, 6)
+    image, other, gradient, second = (
+        builder.write(Op.MAP, builder.buffer(6), mixture(builder, random, 6), activation=activation)
+        for activation in [Activation.IDENTITY] * 3 + [Activation.SIGMOID]
+    )
+    residual, limit = builder.norm(builder.readings), reading(builder, 0)
+    step = builder.write(Op.MAP, builder.buffer(1), bias=[1.0])
+    fields = {
+        Op.MAP: {"dst": image, "src": image, "addend": other},
+        Op.ADAM: {"dst": other, "src": gradient, "aux": (image, second, step)},
+        Op.FLAG: {"src": step, "aux": [limit], "count": Status.UNUSUAL},
+        Op.SNAPSHOT: {"src": other},
+    }[op] | ({"parameters": (0.5, 0.9, 0.1)} if op == Op.ADAM else {})
+    with builder.repeat(3):
+        builder.write(op, **fields)
+        builder.write(Op.MAP, other, other, scale=0.5)
+    builder.write(Op.MAP, other, other, scale=0.5)
+    return builder.finish(image, residual)
+
+
 def adam(size, parameters, random):
     """Minimises |z - target|^2 twice, with the moments reset in between."""
     builder = start(random, size)
@@ -371,6 +416,12 @@ def cases():
     for (readings, pixels), preconditioned in itertools.product(sizes, (False, True)):
         name = f"data_step-{readings}x{pixels}" + "-preconditioned" * preconditioned
         yield name, partial(data_step, readings, pixels, preconditioned), pixels > 100
+    yield "halved_step", partial(halved_step, 7, 35), False
+    yield "halved_step-streamed", partial(halved_step, 101, 701), True
+    yield "halved_step-looped", partial(halved_step, 7, 35, looped=True), False
+    yield "halved_step-overwritten", partial(halved_step, 259, 259, overwritten=True), True
+    for op in (Op.MAP, Op.ADAM, Op.FLAG, Op.SNAPSHOT):
+        yield f"last-{op.name.lower()}", partial(last_words, op), False
     yield "adam", partial(adam, 20, (0.9, 0.999, 1e-8)), False
     yield "adam-other-betas", partial(adam, 3, (0.5, 0.9, 0.1)), False
     for build in (maps_in_place, select, flags, nested_loops, early_exit, bad_frames, not_finite):

@@ -39,6 +39,16 @@ def test_other_ways_are_clean_under_asan_and_ubsan(sanitized, tmp_path, way):
 
 
 @pytest.mark.native
+def test_the_instruction_sets_share_no_function(sanitized):
+    """The linker keeps one copy of an inline function, which the processor may be unable to run."""
+    for name in instruction_sets():
+        (compiled,) = sanitized.parents[2].glob(f"**/csgan_{name}.dir/**/*.o")
+        inline = [line for line in run(["nm", "-C", compiled]).stdout.split("\n") if " W " in line]
+        assert inline
+        assert not [line for line in inline if f"::{name}::" not in line]
+
+
+@pytest.mark.native
 def test_files_with_wrong_numbers_and_a_right_checksum_do_no_harm(sanitized, tmp_path):
     random = np.random.default_rng(0)
     values = [-2, -1, 0, 1, 2, 3, 4, 5, 7, 16, 255, 65536, 2**31 - 1, -(2**31)]

@@ -8,7 +8,8 @@ import functools
 import numpy as np
 import pytest
 from conformance import CASES, Case, check
-from conformance_instructions import PARTS, data_step, product, window
+from conformance_geometries import random_convolution
+from conformance_instructions import PARTS, data_step, product, resample, window
 
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.engine import instruction_sets
@@ -45,6 +46,27 @@ def test_every_way_to_convolve(name, op):
     sets = instruction_sets()
     for way in range(1, WAYS, 7 if name == "many-blocks" else 1):
         decode_alike(cases[way // len(sets) % 2], f"{sets[way % len(sets)]}/{way}", (1, 2, 7))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_convolutions_of_random_geometry(seed):
+    case, sets = Case(f"geometry-{seed}", random_convolution), instruction_sets()
+    for way in range(1 + seed % 7, WAYS, 7):
+        decode_alike(case, f"{sets[way % len(sets)]}/{way}", (1, 2, 7))
+
+
+def test_tiles_overlap_correctly_under_a_long_bias_of_odd_length():
+    kind = window(Op.CONV_TRANSPOSED, (10, 4, 1027), 2, (4, 4), (2, 2), (1, 1))
+    case = Case("long-bias", functools.partial(product, kind, parts=["bias"]))
+    for way in range(1, WAYS, 5):
+        decode_alike(case, f"{instruction_sets()[0]}/{way}", (1,))
+
+
+@pytest.mark.parametrize("kernels", instruction_sets())
+def test_a_scaled_sum_rounds_alike_wherever_the_threads_cut_it(kernels):
+    kind = resample((9, 7, 3), (20, 7, 3), (2, 2))
+    case = Case("scaled-sum", functools.partial(product, kind, parts=["scale", "addend"]))
+    decode_alike(case, f"{kernels}/1", (1, 2))
 
 
 @pytest.mark.parametrize("index", range(len(CASES)), ids=[case.name for case in CASES])

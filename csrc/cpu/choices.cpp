@@ -9,7 +9,8 @@
 namespace csgan::cpu {
 namespace {
 
-// The last three are each the first of several: by form, by the way of the first step, by variant.
+// The last three each begin a run of ways: one for each RowForm, for each way to make the taps'
+// products, and for each WinogradVariant.
 enum Way : int32_t { kOnly, kDirect, kThin, kRows, kScatter = kRows + 3, kWinograd = 2 * kScatter };
 
 }  // namespace

@@ -78,8 +78,10 @@ class DirectLayer final : public Layer {
     constexpr size_t kBandFloats = 48 * 1024, kLeastPixels = 96;
     constexpr size_t kMostPadded = 1 << 22, kMostAddresses = 1 << 16;
     const size_t columns = x_.phases[0].count, pixels = rows_ * columns;
+    // Each band pads again the rows that it shares with the next, which a dilation makes many.
+    const size_t step = y_.phases[0].in_step;
     band_ = std::max({size_t(4), divide_up(kLeastPixels, columns),
-                      kBandFloats / (row_pitch_ * y_.phases[0].in_step)});
+                      kBandFloats / (row_pitch_ * step), y_.reach / (2 * step)});
     band_ = divide_up(rows_, divide_up(rows_, band_));
     src_stride_ = frame_stride(pads_ ? row_pitch_ * y_.span(band_) : filter.src_size());
     batch_ =

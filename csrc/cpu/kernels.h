@@ -1,7 +1,8 @@
 // The functions that are compiled once for each instruction set, and their plain arguments.
 //
 // Lengths and offsets count floats. Unless a comment says otherwise, a kernel may read (never
-// write) up to kSlack floats past the end of an array; what it reads there affects no result.
+// write) up to kSlack floats past the end of an array; what it reads there, even while another
+// thread writes it, affects no result.
 #pragma once
 
 #include <cstddef>
@@ -140,11 +141,11 @@ struct Kernels {
   // rows x panels, through the epilogue. Each result is summed in order of depth, so it does not
   // depend on the row's position or on the other rows.
   void (*multiply)(const Rows&, const int32_t* offsets, const Panels&, const Output&);
-  // dst += value * row `index` of the matrix, for each entry, in sets of kRowsAtOnce.
+  // dst += value * row `index` of the matrix, for each entry, in sets of kRowsAtOnce. Neither this
+  // nor dot_rows reads past a row's end.
   void (*add_rows)(const float* matrix, size_t stride, size_t length, const Entry*, size_t count,
                    float* dst);
-  // dst[index] = row `index` of the matrix . vector, for each entry. Neither reads past a row's
-  // end.
+  // dst[index] = row `index` of the matrix . vector, for each entry.
   void (*dot_rows)(const float* matrix, size_t stride, size_t length, const Entry*, size_t count,
                    const float* vector, float* dst);
   // For few columns: dst[targets[r] + c] = row r . weights[c], a row of `weights` being the

@@ -1,5 +1,5 @@
-// Layers that read a row-major matrix where it lies in the file. The sensing matrix is often the
-// largest constant and is used in both directions, so it is never copied or packed.
+// Layers that read a row-major matrix where it lies in the file. A data step's matrix is often the
+// largest constant and is used in both directions, so it is not copied or packed.
 #pragma once
 
 #include "cpu/layer.h"

@@ -11,8 +11,8 @@ namespace csgan::cpu {
 class Placement {
  public:
 #if defined(__linux__)
-  // Makes system calls only if the caller has moved. It never adds a core that the host has not
-  // allowed, and never takes away the last one.
+  // Makes system calls only if the caller has moved. It never takes away the last core. It follows
+  // the host's changes to the helper's cores, except one that leaves just those that it had.
   void avoid_caller(pthread_t helper) {
     const int core = sched_getcpu();
     cpu_set_t now;

@@ -22,13 +22,18 @@ size_t choose_group(const Program& program, const MemoryPlan& memory) {
   return std::max<size_t>(1, size_t(frames));
 }
 
+bool writes(const Instruction& instruction, int32_t buffer) {
+  const bool is_moment = buffer == instruction.aux[0] || buffer == instruction.aux[1];
+  return buffer == instruction.dst || (instruction.op == Op::kAdam && is_moment);
+}
+
 size_t find_cold_end(const Program& program) {
   size_t end = 0, loop_end = 0;
   for (size_t index = 0; index < program.instructions.size(); ++index) {
     const Instruction& instruction = program.instructions[index];
     const bool loops = instruction.op == Op::kRepeat;
     loop_end = std::max(loop_end, index + 1 + (loops ? instruction.length : 0));
-    if (instruction.dst == program.image || instruction.dst == program.residual ||
+    if (writes(instruction, program.image) || writes(instruction, program.residual) ||
         instruction.op == Op::kFlag || instruction.op == Op::kSnapshot) {
       end = loop_end;
     }

@@ -131,8 +131,7 @@ size_t epilogue_period(const Program& program, const Instruction& instruction) {
        {instruction.epilogue.bias, instruction.op == Op::kMap ? instruction.weight : kNone}) {
     if (constant != kNone) period = std::lcm(period, program.constants[constant].size);
   }
-  if (period < 1024) period = round_up(1024, std::lcm<size_t>(period, 16));
-  return std::min(period, size);
+  return std::min(round_up(1024, std::lcm(period, kSlack)), size);
 }
 
 AlignedArray<float> repeat_constant(const Program& program, int32_t constant, size_t length) {
@@ -143,25 +142,6 @@ AlignedArray<float> repeat_constant(const Program& program, int32_t constant, si
     std::copy_n(program.floats(constant), size, repeated.data() + start);
   }
   return repeated;
-}
-
-void finish_in_place(const Kernels& kernels, const Call& call, size_t size, size_t frame,
-                     Range range) {
-  if (is_identity(call.out)) return;
-  Output out = call.out;
-  for (size_t start = range.begin, phase = start ? start % call.period : 0; start < range.end;
-       phase = 0) {
-    const size_t offset = frame * frame_stride(size) + start;
-    const size_t count = std::min(call.period - phase, range.end - start);
-    if (out.bias) out.bias = call.out.bias + phase;
-    kernels.finish(out, offset, out.dst + offset, nullptr, count);
-    start += count;
-  }
-}
-
-void finish_in_place(const Kernels& kernels, const Call& call, size_t size) {
-  for (size_t frame = 0; frame < call.frames; ++frame)
-    finish_in_place(kernels, call, size, frame, {0, size});
 }
 
 Cost small_cost(const Kernels& kernels, const Program& program, const Instruction& instruction) {

@@ -6,7 +6,8 @@
 
 namespace csgan::cpu {
 
-// The length to which a step's bias and MAP's weight are repeated: long enough for vector loops.
+// The length to which a step's bias and MAP's weight are repeated. It is all of dst, or else whole
+// vectors and long enough for their loops: a pass over one period must not spill into the next.
 size_t epilogue_period(const Program& program, const Instruction& instruction);
 // Followed by kSlack zeros; empty for kNone.
 AlignedArray<float> repeat_constant(const Program& program, int32_t constant, size_t length);

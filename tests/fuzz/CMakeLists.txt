@@ -14,12 +14,6 @@ foreach(name baseline avx2 avx512)
     target_compile_options(csgan_${name} PRIVATE -fno-sanitize-coverage=trace-cmp)
   endif()
 endforeach()
-# Kernels that this processor cannot run would only lengthen the build.
-include(CheckCSourceRuns)
-check_c_source_runs("int main() { return !__builtin_cpu_supports(\"avx512f\"); }" has_avx512)
-if(TARGET csgan_avx512 AND NOT has_avx512)
-  target_compile_options(csgan_avx512 PRIVATE -O0 -fno-sanitize=all)
-endif()
 
 add_executable(csgan_fuzz harness.cpp mutator.cpp ../../csrc/core/checksum.cpp)
 target_include_directories(csgan_fuzz PRIVATE ../../csrc)

@@ -119,8 +119,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const uint32_t checksum = repair(file);
   ++tally.tried;
 
+  // Costs alone would give layers as small as these few of the ways to compute them, and one
+  // thread.
+  const uint32_t way = checksum & 32 ? 1 + (checksum >> 24) : 0;
+  std::string name = kernels[(checksum >> 16) % kernels.size()];
+  if (way) name += "/" + std::to_string(way);
+  const csgan_context_options threads = {way && checksum & 64 ? 4 : 1};
   csgan_model_options options = {};
-  options.kernels = kernels[(checksum >> 16) % kernels.size()].c_str();
+  options.kernels = name.c_str();
   csgan_error error;
   csgan_model* model;
   csgan_result result = csgan_model_from_memory(file.data(), size, &options, &model, &error);
@@ -129,7 +135,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   ++tally.loaded;
 
   csgan_context* context;
-  result = csgan_context_create(model, nullptr, &context, &error);
+  result = csgan_context_create(model, &threads, &context, &error);
   require(result == CSGAN_SUCCESS || result == CSGAN_ERROR_SELF_TEST, error.message);
   if (result == CSGAN_SUCCESS) {
     ++tally.started;

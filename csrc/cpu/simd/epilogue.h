@@ -64,20 +64,24 @@ inline void finish(const Output& output, size_t offset, const float* src, const 
                    size_t count) {
   // A lone sum or activation would spend most of its time asking for the parts that it lacks.
   const SimpleEpilogue simple(output);
-  size_t done = 0;
   if (simple.applies && !simple.bias && src && !weight) {
     float* const dst = output.dst + offset;
-    const auto each = [&](auto add) __attribute__((always_inline)) {
-      for (; done + kLanes <= count; done += kLanes)
-        store(dst + done, simple.bend(add(load(src + done))));
+    const Vec scale = splat(simple.scale);
+    // The last vector must round as the others do, since threads move where it falls.
+    const auto each = [&](auto sum_at) __attribute__((always_inline)) {
+      size_t index = 0;
+      for (; index + kLanes <= count; index += kLanes)
+        store(dst + index, simple.bend(sum_at(index)));
+      if (index < count) store_first(dst + index, simple.bend(sum_at(index)), count - index);
     };
-    simple.addend
-        ? each([&](Vec v) { return v * simple.scale + load(simple.addend + offset + done); })
-        : each([&](Vec v) { return v * simple.scale; });
+    if (!simple.addend) return each([&](size_t index) { return load(src + index) * scale; });
+    return each([&](size_t index) {
+      return multiply_add(load(src + index), scale, load(simple.addend + offset + index));
+    });
   }
   with_activation(output.activation, [&](auto activation) {
     const Output out = output;
-    for (size_t index = done; index < count; index += kLanes) {
+    for (size_t index = 0; index < count; index += kLanes) {
       Vec product = src ? load(src + index) : Vec{};
       if (weight) product *= load(weight + index);
       store_up_to(out.dst + offset + index,

@@ -16,7 +16,9 @@
 #include "cpu/kernels.h"
 
 #define CSGAN_INLINE inline __attribute__((always_inline))
+#if !defined(CSGAN_UNROLL)
 #define CSGAN_UNROLL _Pragma("GCC unroll 36")
+#endif
 
 namespace csgan::cpu::CSGAN_ISA {
 
@@ -43,7 +45,20 @@ constexpr size_t vectors_in(size_t floats) { return (floats + kLanes - 1) / kLan
 
 // Subtracting zero, unlike adding it, changes no value and so compiles to a plain broadcast.
 CSGAN_INLINE Vec splat(float value) { return value - Vec{}; }
+#if defined(CSGAN_TSAN)
+// The lanes past the end of a row are dropped, and another thread may be writing them. So TSan is
+// shown only the first lane, which always counts.
+inline __attribute__((noinline, no_sanitize("thread"))) Vec load_unseen(const float* from) {
+  return *reinterpret_cast<const UnalignedVec*>(from);
+}
+inline __attribute__((noinline)) Vec load(const float* from) {
+  Vec value = load_unseen(from);
+  value[0] = *from;
+  return value;
+}
+#else
 CSGAN_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+#endif
 CSGAN_INLINE void store(float* to, Vec value) { *reinterpret_cast<UnalignedVec*>(to) = value; }
 
 // a * b + c. Left to itself, GCC fuses this in some tiles and not in others, and a result would
