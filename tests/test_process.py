@@ -50,16 +50,15 @@ os.sched_setaffinity(0, {first, second})
 others = set(os.listdir("/proc/self/task"))
 decoder = pycsgan.load("mnist-5", threads=2)
 (helper,) = map(int, set(os.listdir("/proc/self/task")) - others)
-def helper_cores(core):
-    os.sched_setaffinity(0, {core})
-    time.sleep(0.01)
+def decode_once_it_sleeps():
     while open(f"/proc/self/task/{helper}/stat").read().split(") ")[1][0] != "S":
         time.sleep(0.01)
     decoder.decode([[0.0] * 39] * 8)
-    return os.sched_getaffinity(helper)
-assert helper_cores(first) == {second} and helper_cores(second) == {first}
-os.sched_setaffinity(helper, {second})
-assert helper_cores(first) == helper_cores(second) == {second}
+decode_once_it_sleeps()
+(left,) = os.sched_getaffinity(helper)
+os.sched_setaffinity(0, {left})  # The host takes the other core from the whole process.
+decode_once_it_sleeps()
+assert os.sched_getaffinity(helper) == {left}
 print("kept")"""
     assert run_script(script, tmp_path) == "kept"
 

@@ -51,8 +51,12 @@ double padded_size(const Instruction& instruction) {
 double layer_values(const Program& program, const Instruction& instruction) {
   const Geometry& g = instruction.geometry;
   double values = 16.0 * program.constants[instruction.weight].size;
-  if (is_convolution(instruction.op)) values += 8.0 * g.dst.height * g.dst.width;
+  const double pixels = 1.0 * g.dst.height * g.dst.width;
+  constexpr double kMostListed = 1 << 17;  // for several small frames at once, or for their taps
+  if (is_convolution(instruction.op))
+    values += std::max(8 * pixels, std::min(48 * pixels, kMostListed));
   if (instruction.op == Op::kConvTransposed) {
+    values += std::min(2 * instruction_work(program, instruction) / g.src.channels, kMostListed);
     values += 128.0 * std::min(g.stride.y, g.dst.height) * std::min(g.stride.x, g.dst.width);
   }
   return values;

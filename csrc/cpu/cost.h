@@ -21,10 +21,10 @@ struct Cost {
   }
 };
 
-// How fast weights arrive when a program goes round this many bytes of them: from L2, from a core's
-// share of L3, or more and more from main memory.
+// How fast the weights of a file of this size arrive: from L2, from a core's share of L3, or more
+// and more from main memory. Packed, they take about twice the room.
 inline double bytes_per_cycle(double bytes) {
-  constexpr double kInL2 = 384 << 10, kInL3 = 4 << 20, kBeyondL3 = 10 << 20;
+  constexpr double kInL2 = 192 << 10, kInL3 = 2 << 20, kBeyondL3 = 6 << 20;
   const double missed = std::clamp((bytes - kInL3) / (kBeyondL3 - kInL3), 0.0, 1.0);
   return bytes < kInL2 ? 40 : 1 / ((1 - missed) / 20 + missed / 6);
 }

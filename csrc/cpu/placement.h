@@ -11,22 +11,24 @@ namespace csgan::cpu {
 class Placement {
  public:
 #if defined(__linux__)
-  // Makes system calls only if the caller has moved. It never takes away the last core. It follows
-  // the host's changes to the helper's cores, except one that leaves just those that it had.
+  // Makes system calls only if the caller has moved. If the host has given the two threads cores of
+  // their own, it leaves them be.
   void avoid_caller(pthread_t helper) {
     const int core = sched_getcpu();
-    cpu_set_t now;
-    if (core == avoided_ || core < 0 || pthread_getaffinity_np(helper, sizeof now, &now)) return;
-    if (!CPU_EQUAL(&now, &narrowed_)) allowed_ = now;
-    avoided_ = core;
-    narrowed_ = allowed_;
-    if (CPU_COUNT(&allowed_) > 1) CPU_CLR(core, &narrowed_);
-    pthread_setaffinity_np(helper, sizeof narrowed_, &narrowed_);
+    if (core == seen_ || core < 0) return;
+    seen_ = core;
+    cpu_set_t ours, theirs;
+    if (sched_getaffinity(0, sizeof ours, &ours) ||
+        pthread_getaffinity_np(helper, sizeof theirs, &theirs))
+      return;
+    if (avoided_ >= 0) CPU_SET(avoided_, &theirs);
+    if (!CPU_EQUAL(&ours, &theirs) || CPU_COUNT(&ours) < 2) return;
+    CPU_CLR(avoided_ = core, &theirs);
+    pthread_setaffinity_np(helper, sizeof theirs, &theirs);
   }
 
  private:
-  int avoided_ = -1;
-  cpu_set_t allowed_{}, narrowed_{};
+  int seen_ = -1, avoided_ = -1;
 #else
   void avoid_caller(pthread_t) {}
 #endif

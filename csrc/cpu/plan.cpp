@@ -89,20 +89,6 @@ std::vector<int32_t> layer_key(const Program& program, const Instruction& instru
   return key;
 }
 
-// The steps of a schedule that have the same choices, and so make the same one.
-struct Decision {
-  std::vector<Choice> choices;
-  std::vector<size_t> steps;
-  double runs = 0;
-  int32_t weight = kNone;
-
-  const Choice& cheapest(size_t frames, double bandwidth) const {
-    return *std::min_element(choices.begin(), choices.end(), [&](const Choice& a, const Choice& b) {
-      return a.cost.cycles(frames, bandwidth) < b.cost.cycles(frames, bandwidth);
-    });
-  }
-};
-
 }  // namespace
 
 class Planner {
@@ -127,7 +113,7 @@ class Planner {
   double cycles(const Schedule& schedule, size_t frames) const {
     double total = 0;
     for (size_t index = 0; index < runs_.size(); ++index) {
-      total += runs_[index] * schedule.steps[index].cost.cycles(frames, schedule.bandwidth);
+      total += runs_[index] * schedule.steps[index].cost.cycles(frames, plan_.bandwidth);
     }
     return total;
   }
@@ -138,75 +124,36 @@ class Planner {
       schedule.steps.push_back({instruction, instruction_effort(program_, instruction)});
     }
     if (frames == 1) join_data_steps(program_, plan_.memory, schedule.steps);
-    const std::vector<Decision> decisions = list_decisions(schedule);
-    const double price = choose_price(decisions, schedule);
-    for (const Decision& decision : decisions) {
-      const size_t pick = (shuffle_ + decision.steps[0] * 7) % decision.choices.size();
-      const Choice& choice = shuffle_ ? decision.choices[pick] : decision.cheapest(frames, price);
-      for (const size_t index : decision.steps) {
-        Step& step = schedule.steps[index];
-        step.cost = choice.cost;
-        step.layer = layer_for(step.instruction, choice);
-        step.period = epilogue_period(program_, step.instruction);
-        step.bias = bias_for(step.instruction.epilogue.bias, step.period);
-        schedule.scratch_size = std::max(schedule.scratch_size, step.layer->scratch_size(frames));
-      }
-    }
-  }
-
-  std::vector<Decision> list_decisions(const Schedule& schedule) {
-    std::vector<Decision> decisions;
-    std::map<std::vector<int32_t>, size_t> known;
     std::set<int32_t> rectified;  // the buffers that a ReLU wrote last
-    for (size_t index = 0; index < runs_.size(); ++index) {
-      if (!has_layer(schedule.steps[index])) continue;
-      const Instruction& instruction = schedule.steps[index].instruction;
+    for (Step& step : schedule.steps) {
+      if (!has_layer(step)) continue;
+      const Instruction& instruction = step.instruction;
       const Epilogue& epilogue = instruction.epilogue;
-      const bool after_relu = rectified.count(instruction.src);
+      const Choice choice = choose(instruction, frames, rectified.count(instruction.src));
       rectified.erase(instruction.dst);
-      if (epilogue.activation == Activation::kRelu && epilogue.residual == kNone)
+      if (epilogue.activation == Activation::kRelu && epilogue.residual == kNone) {
         rectified.insert(instruction.dst);
-
-      std::vector<int32_t> key = {int32_t(index)};
-      if (is_filter(instruction.op)) key = layer_key(program_, instruction);
-      key.insert(key.end(), {after_relu, has_relu_gate(epilogue)});
-      const auto [entry, is_new] = known.emplace(key, decisions.size());
-      if (is_new) {
-        decisions.push_back({catalogue_.choices(instruction, schedule.frames, after_relu),
-                             {},
-                             0,
-                             instruction.weight});
       }
-      decisions[entry->second].steps.push_back(index);
-      decisions[entry->second].runs += runs_[index];
+      step.cost = choice.cost;
+      step.layer = layer_for(instruction, choice);
+      step.period = epilogue_period(program_, instruction);
+      step.bias = bias_for(epilogue.bias, step.period);
+      schedule.scratch_size = std::max(schedule.scratch_size, step.layer->scratch_size(frames));
     }
-    return decisions;
   }
 
-  // Layers that save multiplies have larger weights, and together they may overflow a cache and
-  // slow every layer down. So this tries several prices for weights, as bytes that a cycle buys,
-  // and keeps the one that makes the whole program fastest. It also sets the schedule's bandwidth.
-  static double choose_price(const std::vector<Decision>& decisions, Schedule& schedule) {
-    double best_price = 0, least = INFINITY;
-    for (const double price : {40.0, 20.0, 12.0, 6.0, 3.0, 1.0}) {
-      std::map<std::pair<int32_t, int32_t>, double> held;  // by constant and way
-      std::vector<Cost> costs;
-      for (const Decision& decision : decisions) {
-        const Choice& choice = decision.cheapest(schedule.frames, price);
-        held[{decision.weight, choice.way}] = costs.emplace_back(choice.cost).weight_bytes;
-      }
-      double bytes = 0, total = 0;
-      for (const auto& entry : held) bytes += entry.second;
-      const double bandwidth = bytes_per_cycle(bytes);
-      for (size_t index = 0; index < costs.size(); ++index) {
-        total += decisions[index].runs * costs[index].cycles(schedule.frames, bandwidth);
-      }
-      if (total > least) continue;
-      least = total;
-      best_price = price;
-      schedule.bandwidth = bandwidth;
-    }
-    return best_price;
+  Choice choose(const Instruction& instruction, size_t frames, bool after_relu) {
+    if (!is_filter(instruction.op)) return catalogue_.choices(instruction, frames, after_relu)[0];
+    const auto [entry, is_new] =
+        chosen_.try_emplace({layer_key(program_, instruction), frames, after_relu,
+                             has_relu_gate(instruction.epilogue)});
+    if (!is_new) return entry->second;
+    const std::vector<Choice> choices = catalogue_.choices(instruction, frames, after_relu);
+    const auto is_cheaper = [&](const Choice& a, const Choice& b) {
+      return a.cost.cycles(frames, plan_.bandwidth) < b.cost.cycles(frames, plan_.bandwidth);
+    };
+    return entry->second = shuffle_ ? choices[(shuffle_ + 7 * instruction.dst) % choices.size()]
+                                    : *std::min_element(choices.begin(), choices.end(), is_cheaper);
   }
 
   // The two schedules share their equal layers too.
@@ -229,6 +176,7 @@ class Planner {
   const size_t shuffle_, group_;
   const std::vector<double> runs_;
   Catalogue catalogue_;
+  std::map<std::tuple<std::vector<int32_t>, size_t, bool, bool>, Choice> chosen_;
   std::map<std::pair<std::vector<int32_t>, int32_t>, const Layer*> shared_;
 };
 
@@ -237,6 +185,7 @@ Plan::Plan(const Kernels& chosen, const Program& given, size_t shuffle)
       program(given),
       memory(plan_memory(given)),
       shuffled(shuffle > 0),
+      bandwidth(bytes_per_cycle(given.file.size())),
       cold_end(find_cold_end(given)) {
   Planner(*this, shuffle).run();
 }

@@ -24,7 +24,6 @@ struct Step {
 struct Schedule {
   size_t frames;            // the most that it runs at once
   std::vector<Step> steps;  // one for each instruction
-  double bandwidth;         // of its weights, in bytes a cycle
   size_t scratch_size = 0;
 };
 
@@ -38,7 +37,8 @@ class Plan {
   const Program& program;
   const MemoryPlan memory;
   const bool shuffled;
-  const size_t cold_end;  // the instructions from here on serve only the next frame's state
+  const double bandwidth;  // of the weights, in bytes a cycle
+  const size_t cold_end;   // the instructions from here on serve only the next frame's state
   const size_t state_size = program.state_size();
 
   // Depends on the size of the call alone, so that results do not depend on the number of threads.

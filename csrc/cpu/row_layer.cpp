@@ -146,7 +146,7 @@ Cost row_cost(const Kernels& kernels, const Filter& filter, RowForm form, bool s
   const double vectors = divide_up(by_inputs ? filter.outputs : filter.inputs, kernels.lanes);
   const double used = skips_half ? rows / 2 : rows;
   // Each multiply-add needs a load of its own, and each set of rows must be set up.
-  return {pixels * (used * (1.5 * vectors + 12) + 3 * rows + 200),
+  return {pixels * (used * (1.7 * vectors + 12) + 3 * rows + 200),
           4 * (frames * pixels > 1 ? rows : used) * vectors * kernels.lanes};
 }
 

@@ -19,8 +19,17 @@ double whole_power(double base, float exponent) {
   return result;
 }
 
+// Four values to a store, since the time goes on working out addresses.
 void gather(const int32_t* table, const float* src, float* dst, Range range) {
-  for (size_t index = range.begin; index < range.end; ++index) dst[index] = src[table[index]];
+  size_t index = range.begin;
+  for (; index + 4 <= range.end; index += 4) {
+    uint64_t pairs[2];
+    std::memcpy(pairs, table + index, sizeof pairs);
+    const float values[] = {src[uint32_t(pairs[0])], src[pairs[0] >> 32], src[uint32_t(pairs[1])],
+                            src[pairs[1] >> 32]};
+    std::memcpy(dst + index, values, sizeof values);
+  }
+  for (; index < range.end; ++index) dst[index] = src[table[index]];
 }
 
 // There is no branch, since a mask's gaps cannot be predicted.

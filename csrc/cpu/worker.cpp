@@ -51,8 +51,8 @@ void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t 
     const Step& step = schedule.steps[index];
     const Instruction& instruction = step.instruction;
     if (step.layer) {
-      execute(step, count,
-              team ? count_parts(step.cost.cycles(count, schedule.bandwidth), *team) : 1, team);
+      execute(step, count, team ? count_parts(step.cost.cycles(count, plan_.bandwidth), *team) : 1,
+              team);
     } else {
       for (size_t frame = 0; frame < count; ++frame) {
         exchange(instruction, job, frame, first + frame, snapshot);

@@ -20,15 +20,27 @@ void resample(const Geometry& given, const int32_t* table, const float* weight, 
   dst += first_row * geometry.dst.width * channels;
   for (size_t row = first_row * taps_y; row < end_row * taps_y; row += taps_y) {
     for (size_t column = columns; column < end; column += taps_x, dst += channels) {
-      for (size_t channel = 0; channel < channels; channel += kLanes) {
-        Vec sum = {};
+      // Several vectors share the work of finding each tap.
+      const auto step = [&](size_t channel, auto vectors) __attribute__((always_inline)) {
+        Vec sums[vectors.value] = {};
         for (size_t y = row; y < row + taps_y; ++y) {
           const float* line = src + table[y] * row_pitch + channel;
           for (size_t x = column; x < column + taps_x; ++x) {
-            sum += load(line + table[x] * channels) * (weight[y] * weight[x]);
+            CSGAN_UNROLL
+            for (int part = 0; part < vectors.value; ++part) {
+              sums[part] +=
+                  load(line + table[x] * channels + part * kLanes) * (weight[y] * weight[x]);
+            }
           }
         }
-        store_up_to(dst + channel, sum, channels - channel);
+        CSGAN_UNROLL
+        for (int part = 0; part < vectors.value; ++part, channel += kLanes)
+          store_up_to(dst + channel, sums[part], channels - channel);
+      };
+      for (size_t channel = 0; channel < channels; channel += 4 * kLanes) {
+        with_constant<1, 4>(vectors_in(channels - channel),
+                            [&](auto vectors)
+                                __attribute__((always_inline)) { step(channel, vectors); });
       }
     }
   }
