@@ -149,8 +149,12 @@ class DirectLayer final : public Layer {
     const size_t size = filter_.dst_size(),
                  pitch = y_.phases[0].out_step * filter_.x.dst * filter_.outputs;
     const Range written = {band.begin * pitch, std::min(size, band.end * pitch)};
-    const Output out = advanced(
-        call.out, frames.begin * frame_stride(size) + written.begin + columns.begin, columns.begin);
+    // Tanh is quicker as a pass of its own than a few vectors at a time in each tile.
+    const bool fused =
+        !thin_ && (call.out.activation != Activation::kTanh || columns.size() < filter_.outputs);
+    const Output out =
+        advanced(fused ? call.out : Output{call.out.dst},
+                 frames.begin * frame_stride(size) + written.begin + columns.begin, columns.begin);
     for (const Phase& phase : phases_) {
       const size_t count =
           frames.size() * (std::min(band.end, phase.rows) - band.begin) * phase.columns;
@@ -158,16 +162,17 @@ class DirectLayer final : public Layer {
                          : phase.depth ? src + top * row_pitch_
                                        : src,
                          phase.starts.data(), phase.targets.data(), count};
-      const float* weights = weights_.data() + phase.weights;
       if (thin_) {
         kernels_.multiply_thin(rows, phase.segments.data(), phase.segments.size(),
-                               {weights, filter_.outputs, phase.depth}, out.dst);
+                               {weights_.data() + phase.weights, filter_.outputs, phase.depth},
+                               out.dst);
       } else {
         kernels_.multiply(rows, phase.offsets.data(),
-                          layout(phase.depth).panels(weights, gap_, columns), out);
+                          layout(phase.depth).panels(weights_.data(), gap_, phase.weights, columns),
+                          out);
       }
     }
-    for (size_t frame = frames.begin; thin_ && frame < frames.end; ++frame) {
+    for (size_t frame = frames.begin; !fused && frame < frames.end; ++frame) {
       finish_in_place(kernels_, call, size, frame, written);
     }
   }

@@ -71,9 +71,9 @@ struct PanelLayout {
     return {panels.begin * panel_width,
             panels.end == panel_count() ? columns : panels.end * panel_width};
   }
-  // `gap` is the distance between the streams.
-  Panels panels(const float* data, size_t gap, Range part) const {
-    return {data + part.begin * stream_depth(), depth, part.size(), gap};
+  // Some columns of the matrix at `start` of `weights`, whose streams are `gap` apart.
+  Panels panels(const float* weights, size_t gap, size_t start, Range part) const {
+    return {weights + start + part.begin * stream_depth(), depth, part.size(), gap, weights + gap};
   }
 
   // Calls visit(index, row, columns) for each row of each panel.

@@ -67,7 +67,8 @@ struct Panels {
   const float* data;
   size_t depth;
   size_t columns;
-  size_t odd_rows;  // from data
+  size_t odd_rows;   // from data
+  const float* end;  // of the even rows of this and any matrices that follow it
 };
 
 // A non-zero value of a vector.

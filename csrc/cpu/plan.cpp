@@ -14,7 +14,7 @@ namespace {
 size_t choose_group(const Program& program, const MemoryPlan& memory) {
   constexpr double kMaxFrames = 24, kMaxFloats = 4 << 20, kMaxInstructionWork = 2e9;
   constexpr double kCachedFloats = 64 << 10;
-  const double floats = std::clamp<double>(program.file.size() / 2, kCachedFloats, kMaxFloats);
+  const double floats = std::clamp<double>(program.file.size() / 4, kCachedFloats, kMaxFloats);
   double frames = std::min(kMaxFrames, floats / memory.size);
   for (const Instruction& instruction : program.instructions) {
     frames = std::min(frames, kMaxInstructionWork / (instruction_work(program, instruction) + 1));

@@ -10,13 +10,17 @@ struct Piece {
   int32_t from, to;
 };
 
-template <size_t kWidth>
-void add_pieces(const std::vector<Piece>& pieces, const float* products, float* dst) {
+// A paired piece also adds the products that lie `partner` further on.
+template <size_t kWidth, bool kPaired>
+void add_pieces(const std::vector<Piece>& pieces, const float* products, ptrdiff_t partner,
+                float* dst) {
   for (const Piece piece : pieces) {
-    float sums[kWidth], terms[kWidth];
+    float sums[kWidth], terms[2][kWidth];
     std::memcpy(sums, dst + piece.to, sizeof sums);
-    std::memcpy(terms, products + piece.from, sizeof terms);
-    for (size_t index = 0; index < kWidth; ++index) sums[index] += terms[index];
+    std::memcpy(terms[0], products + piece.from, sizeof sums);
+    if (kPaired) std::memcpy(terms[1], products + piece.from + partner, sizeof sums);
+    for (size_t index = 0; index < kWidth; ++index)
+      sums[index] += kPaired ? terms[0][index] + terms[1][index] : terms[0][index];
     std::memcpy(dst + piece.to, sums, sizeof sums);
   }
 }
@@ -45,33 +49,41 @@ class ScatterLayer final : public Layer {
     Call first_step = {
         1,       nullptr,    {},       {call.scratch}, 1, call.scratch + products_size_,
         nullptr, call.parts, call.team};
+    const Axis &y = filter_.y, &x = filter_.x;
+    const ptrdiff_t partner =
+        ptrdiff_t(y.stride - x.src * y.kernel) * x.kernel * ptrdiff_t(filter_.outputs);
     for (size_t frame = 0; frame < call.frames; ++frame) {
       first_step.src = call.src + frame * frame_stride(filter_.src_size());
       products_->run(first_step);
       float* const dst = call.out.dst + frame * frame_stride(filter_.dst_size());
       std::fill_n(dst, filter_.dst_size(), 0.0f);
-      add_pieces<4>(fours_, call.scratch, dst);
-      add_pieces<1>(ones_, call.scratch, dst);
+      add_pieces<4, true>(fours_[1], call.scratch, partner, dst);
+      add_pieces<4, false>(fours_[0], call.scratch, 0, dst);
+      add_pieces<1, true>(ones_[1], call.scratch, partner, dst);
+      add_pieces<1, false>(ones_[0], call.scratch, 0, dst);
     }
     finish_in_place(kernels_, call, filter_.dst_size());
   }
 
  private:
-  // A row of taps is one stretch of memory, both in the products and in dst.
+  // A row of taps is one stretch of memory, both in the products and in dst. It is paired, if it
+  // can be, with the row of the pixel above that lands in the same place.
   void list_pieces(int32_t row, int32_t column) {
     const Axis &y = filter_.y, &x = filter_.x;
     const int32_t channels = int32_t(filter_.outputs), left = column * x.stride - x.padding;
     const int32_t first = std::max(0, -left), end = std::min(x.kernel, x.dst - left);
     for (int32_t tap = 0; tap < y.kernel && first < end; ++tap) {
       const int32_t target = row * y.stride - y.padding + tap;
-      if (target < 0 || target >= y.dst) continue;
+      const bool leads = tap / y.stride % 2 == 0;
+      if (target < 0 || target >= y.dst || (!leads && row + 1 < y.src)) continue;
+      const bool paired = leads && row > 0 && tap + y.stride < y.kernel;
       const int32_t from =
           (((row * x.src + column) * y.kernel + tap) * x.kernel + first) * channels;
       const int32_t to = (target * x.dst + left + first) * channels;
       const int32_t length = (end - first) * channels;
       int32_t done = 0;
-      for (; done + 4 <= length; done += 4) fours_.push_back({from + done, to + done});
-      for (; done < length; ++done) ones_.push_back({from + done, to + done});
+      for (; done + 4 <= length; done += 4) fours_[paired].push_back({from + done, to + done});
+      for (; done < length; ++done) ones_[paired].push_back({from + done, to + done});
     }
   }
 
@@ -79,7 +91,7 @@ class ScatterLayer final : public Layer {
   const Filter filter_;
   const std::unique_ptr<Layer> products_;
   const size_t products_size_;
-  std::vector<Piece> fours_, ones_;
+  std::vector<Piece> fours_[2], ones_[2];  // alone, and paired
 };
 
 }  // namespace
@@ -102,7 +114,7 @@ Cost scatter_cost(const Filter& filter, const Cost& products, size_t frames) {
   const size_t length = filter.x.kernel * filter.outputs;
   const double pieces =
       1.0 * filter.y.src * filter.x.src * filter.y.kernel * (length / 4 + length % 4);
-  return {products.cycles_per_frame + 4 * pieces + 0.5 * filter.dst_size(),
+  return {products.cycles_per_frame + 3 * pieces + 0.5 * filter.dst_size(),
           products.weight_bytes * frames};
 }
 

@@ -239,8 +239,8 @@ class WinogradLayer final : public Layer {
     const size_t count = kept[edge_y][edge_x];
     float* const dst = block.out + point * block.out_stride;
     kernels_.multiply({block.in + point * block.in_stride, starts, targets, count}, offsets_.data(),
-                      sizes_.layout.panels(weights_.data() + point * sizes_.layout.size(),
-                                           sizes_.gap, {0, sizes_.out_row}),
+                      sizes_.layout.panels(weights_.data(), sizes_.gap,
+                                           point * sizes_.layout.size(), {0, sizes_.out_row}),
                       {dst});
     // Unless tiles add, what is skipped reaches only cells outside the image.
     for (size_t row = count; y_.adds && row < block.count; ++row) {

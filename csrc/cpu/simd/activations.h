@@ -48,16 +48,30 @@ CSGAN_INLINE Vec log_one_plus(Vec v) {
   return series * s;
 }
 
-// A minimax ratio of polynomials on [-9, 9], beyond which the answer rounds to one. Its two short
-// chains take a third of the time of an exponential's long one.
-CSGAN_INLINE Vec hyperbolic_tangent(Vec v) {
-  v = clamp(v, -9.0f, 9.0f);
-  const Vec s = v * v;
-  const Vec top =
-      (((s * 1.34198261e-8f + 2.06612658e-5f) * s + 3.49899614e-3f) * s + 0.133839801f) * s + 1.0f;
-  const Vec bottom =
-      (((s * 7.80473101e-7f + 3.29103874e-4f) * s + 0.0258902069f) * s + 0.46717301f) * s + 1.0f;
-  return clamp(v * top / bottom, -1.0f, 1.0f);
+// A minimax ratio of polynomials on [-9, 9], beyond which the answer rounds to one. Several vectors
+// go through each step together, since one would wait for each result in turn.
+template <int kCount>
+CSGAN_INLINE void hyperbolic_tangent(Vec (&v)[kCount]) {
+  constexpr float kTop[] = {1.34198261e-8f, 2.06612658e-5f, 3.49899614e-3f, 0.133839801f, 1};
+  constexpr float kBottom[] = {7.80473101e-7f, 3.29103874e-4f, 0.0258902069f, 0.46717301f, 1};
+  Vec square[kCount], top[kCount], bottom[kCount];
+  CSGAN_UNROLL
+  for (int at = 0; at < kCount; ++at) {
+    v[at] = clamp(v[at], -9.0f, 9.0f);
+    square[at] = v[at] * v[at];
+    top[at] = splat(kTop[0]);
+    bottom[at] = splat(kBottom[0]);
+  }
+  CSGAN_UNROLL
+  for (int power = 1; power < 5; ++power) {
+    CSGAN_UNROLL
+    for (int at = 0; at < kCount; ++at) {
+      top[at] = in_register(multiply_add(top[at], square[at], splat(kTop[power])));
+      bottom[at] = in_register(multiply_add(bottom[at], square[at], splat(kBottom[power])));
+    }
+  }
+  CSGAN_UNROLL
+  for (int at = 0; at < kCount; ++at) v[at] = clamp(v[at] * top[at] / bottom[at], -1.0f, 1.0f);
 }
 
 template <Activation kActivation>
@@ -74,8 +88,11 @@ CSGAN_INLINE Vec activate(Vec v, float alpha) {
     case Activation::kSoftplus:
       return (v < 0 ? Vec{} : v) +
              log_one_plus(Exponential(magnitude(v) * -alpha).value()) * (1.0f / alpha);
-    case Activation::kTanh:
-      return hyperbolic_tangent(v);
+    case Activation::kTanh: {
+      Vec alone[] = {v};
+      hyperbolic_tangent(alone);
+      return alone[0];
+    }
     case Activation::kSigmoid:
       return 1.0f / (Exponential(-v).value() + 1.0f);
     case Activation::kUnitClamp:

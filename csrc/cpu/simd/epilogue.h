@@ -28,10 +28,15 @@ struct SimpleEpilogue {
   CSGAN_INLINE Vec bend(Vec v) const { return larger(v * slope, v); }
 };
 
+// What goes into the activation.
+CSGAN_INLINE Vec affine(const Output& out, Vec product, size_t column, size_t offset) {
+  const Vec v = multiply_add(product, splat(out.scale), out.bias ? load(out.bias + column) : Vec{});
+  return out.addend ? v + load(out.addend + offset) : v;
+}
+
 template <Activation kActivation>
 CSGAN_INLINE Vec finish_vector(const Output& out, Vec product, size_t column, size_t offset) {
-  Vec v = product * out.scale + (out.bias ? load(out.bias + column) : Vec{});
-  if (out.addend) v += load(out.addend + offset);
+  Vec v = affine(out, product, column, offset);
   v = out.gate ? v * derivative<kActivation>(load(out.gate + offset), out.alpha)
                : activate<kActivation>(v, out.alpha);
   return out.residual ? v + load(out.residual + offset) : v;
@@ -79,9 +84,25 @@ inline void finish(const Output& output, size_t offset, const float* src, const 
       return multiply_add(load(src + index), scale, load(simple.addend + offset + index));
     });
   }
+  // Most generators end in tanh, over every pixel.
+  size_t done = 0;
+  if (output.activation == Activation::kTanh && src && !weight && !output.gate &&
+      !output.residual) {
+    constexpr int kCount = 3;
+    for (const Output out = output; done + kCount * kLanes <= count; done += kCount * kLanes) {
+      Vec values[kCount];
+      CSGAN_UNROLL
+      for (size_t part = 0, at = done; part < kCount; ++part, at += kLanes)
+        values[part] = affine(out, load(src + at), at, offset + at);
+      hyperbolic_tangent(values);
+      CSGAN_UNROLL
+      for (size_t part = 0; part < kCount; ++part)
+        store(out.dst + offset + done + part * kLanes, values[part]);
+    }
+  }
   with_activation(output.activation, [&](auto activation) {
     const Output out = output;
-    for (size_t index = 0; index < count; index += kLanes) {
+    for (size_t index = done; index < count; index += kLanes) {
       Vec product = src ? load(src + index) : Vec{};
       if (weight) product *= load(weight + index);
       store_up_to(out.dst + offset + index,

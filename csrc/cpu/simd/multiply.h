@@ -154,12 +154,19 @@ __attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, si
 // for each multiply-add before the next.
 template <int kVectors>
 CSGAN_INLINE void multiply_slab(const Rows& rows, size_t begin, size_t end, Slab slab,
-                                const Output& out, const SimpleEpilogue& simple) {
+                                const float* limit, const Output& out,
+                                const SimpleEpilogue& simple) {
   constexpr size_t kMost = tile_rows(kVectors);
   const size_t tiles = (end - begin + kMost - 1) / kMost;
   constexpr size_t kBytesAhead = 1024;
   if (tiles == 1) slab.prefetch = reinterpret_cast<uintptr_t>(slab.weights) + kBytesAhead;
   slab.prefetch_step = size_t(int(sizeof(Vec) * kVectors / float(int(tiles)) + 0.99f));
+  // Fetching from a page that is not there takes hundreds of cycles, every time.
+  if (slab.prefetch + slab.prefetch_step * tiles * (slab.depth + 1) / 2 >
+      reinterpret_cast<uintptr_t>(limit)) {
+    slab.prefetch = reinterpret_cast<uintptr_t>(slab.weights);
+    slab.prefetch_step = 0;
+  }
   const size_t full = (end - begin) % kMost == 0 ? tiles : tiles - least<size_t>(tiles, 2);
   if (full) multiply_tiles<kMost, kVectors>(rows, begin, begin + full * kMost, slab, out, simple);
   for (begin += full * kMost; begin < end;) {
@@ -200,7 +207,7 @@ inline void multiply(const Rows& rows, const int32_t* offsets, const Panels& pan
               rows, begin, end,
               {weights, panels.odd_rows, offsets + done, depth, column, columns, done > 0,
                depth == left, reinterpret_cast<uintptr_t>(following), 0},
-              out, simple);
+              panels.end, out, simple);
           weights = following;
           done += depth;
         } while (done < panels.depth);
