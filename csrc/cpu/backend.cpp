@@ -84,8 +84,8 @@ class CpuContext final : public Context {
   bool run(const Schedule& schedule, const Job& job) {
     // Waking a thread takes about this many cycles. Sharing each layer costs more than sharing out
     // frames does, so it is for large frames that would leave at least half of the threads idle.
-    constexpr double kCyclesToWake = 2.5e5, kLargeFrameCycles = 4e5;
-    const bool large = plan_.shuffled || plan_.frame_cycles() >= kLargeFrameCycles * job.frames;
+    constexpr double kCyclesToWake = 2.5e5, kLeastGain = 1.3;
+    const bool large = plan_.shuffled || plan_.sharing_gain() >= kLeastGain * job.frames;
     const bool together = large && 2 * job.frames <= workers_.size();
     const double worthwhile = plan_.frame_cycles() * job.frames / kCyclesToWake;
     const size_t threads =

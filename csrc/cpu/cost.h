@@ -29,6 +29,13 @@ inline double bytes_per_cycle(double bytes) {
   return bytes < kInL2 ? 40 : 1 / ((1 - missed) / 20 + missed / 6);
 }
 
+// Into how many parts threads may cut a layer. Handing over a smaller one, and moving its data
+// between cores, can cost more than it saves.
+inline double count_parts(double cycles) {
+  constexpr double kLeastCycles = 3e4;
+  return std::max(1.0, std::floor(cycles / kLeastCycles));
+}
+
 // One call of Kernels::multiply.
 inline double multiply_cycles(const Kernels& kernels, double rows, size_t depth, size_t columns) {
   const size_t vectors = divide_up(columns, kernels.lanes);

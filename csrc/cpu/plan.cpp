@@ -105,15 +105,17 @@ class Planner {
     fill(plan_.single_, 1);
     fill(plan_.grouped_, group_);
     plan_.frame_cycles_ = cycles(plan_.single_, 1);
+    plan_.sharing_gain_ = plan_.frame_cycles_ / std::max(1.0, cycles(plan_.single_, 1, true));
     size_t& least = plan_.least_grouped_;
     while (least < group_ && cycles(plan_.grouped_, least) > least * plan_.frame_cycles_) ++least;
   }
 
  private:
-  double cycles(const Schedule& schedule, size_t frames) const {
+  double cycles(const Schedule& schedule, size_t frames, bool shared = false) const {
     double total = 0;
     for (size_t index = 0; index < runs_.size(); ++index) {
-      total += runs_[index] * schedule.steps[index].cost.cycles(frames, plan_.bandwidth);
+      const double layer = schedule.steps[index].cost.cycles(frames, plan_.bandwidth);
+      total += runs_[index] * layer / (shared ? count_parts(layer) : 1);
     }
     return total;
   }

@@ -46,6 +46,8 @@ class Plan {
     return frames < least_grouped_ ? single_ : grouped_;
   }
   double frame_cycles() const { return frame_cycles_; }  // for a single frame
+  // How many times as fast one frame could be, with threads enough to share each layer.
+  double sharing_gain() const { return sharing_gain_; }
   const Schedule& single() const { return single_; }
   const Schedule& grouped() const { return grouped_; }
 
@@ -55,7 +57,7 @@ class Plan {
   std::map<std::pair<int32_t, size_t>, AlignedArray<float>> biases_;  // by constant and period
   Schedule single_, grouped_;
   size_t least_grouped_ = 2;
-  double frame_cycles_ = 0;
+  double frame_cycles_ = 0, sharing_gain_ = 1;
 };
 
 }  // namespace csgan::cpu

@@ -51,8 +51,7 @@ void Worker::run(const Schedule& schedule, const Job& job, size_t first, size_t 
     const Step& step = schedule.steps[index];
     const Instruction& instruction = step.instruction;
     if (step.layer) {
-      execute(step, count, team ? count_parts(step.cost.cycles(count, plan_.bandwidth), *team) : 1,
-              team);
+      execute(step, count, team);
     } else {
       for (size_t frame = 0; frame < count; ++frame) {
         exchange(instruction, job, frame, first + frame, snapshot);
@@ -89,14 +88,11 @@ void Worker::load(const Job& job, size_t first, size_t count) {
   }
 }
 
-size_t Worker::count_parts(double cycles, const Team& team) const {
-  // Handing a part over, and moving its data between cores, costs a few thousand cycles.
-  constexpr double kLeastCycles = 8e3;
-  const size_t threads = team.scratches.size();
-  return plan_.shuffled ? threads : size_t(std::clamp<double>(cycles / kLeastCycles, 1, threads));
-}
-
-void Worker::execute(const Step& step, size_t count, size_t parts, const Team* team) {
+void Worker::execute(const Step& step, size_t count, const Team* team) {
+  size_t parts = team ? team->scratches.size() : 1;
+  if (team && !plan_.shuffled) {
+    parts = size_t(std::min<double>(parts, count_parts(step.cost.cycles(count, plan_.bandwidth))));
+  }
   const Instruction& instruction = step.instruction;
   const Epilogue& epilogue = instruction.epilogue;
   step.layer->run(

@@ -36,8 +36,7 @@ class alignas(kCacheLine) Worker {
  private:
   float* buffer(int32_t index, size_t frame = 0) const;
   void load(const Job& job, size_t first, size_t count);
-  void execute(const Step& step, size_t count, size_t parts, const Team* team);
-  size_t count_parts(double cycles, const Team& team) const;
+  void execute(const Step& step, size_t count, const Team* team);
   void exchange(const Instruction& instruction, const Job& job, size_t frame, size_t in_job,
                 size_t snapshot) const;
   void copy_out(int32_t source, size_t frame, float* destination) const;
