@@ -76,7 +76,7 @@ static int is(const char* mode, const char* name) { return strcmp(mode, name) ==
 
 static Decoder prepare(const char* path, const char* kernels, const char* mode) {
   const csgan_model_options placement = {.kernels = kernels};
-  const csgan_context_options threading = {is(mode, "lock") || is(mode, "threads") ? 2 : 1};
+  const csgan_context_options threading = {is(mode, "threads") ? 2 : 1};
   const csgan_stream_options queue = {.capacity = kFrames, .warm_start = 1};
   Decoder decoder = {0};
   expect(csgan_model_load(path, &placement, &decoder.model, NULL), CSGAN_SUCCESS);
@@ -135,17 +135,19 @@ static void decode_every_way(const Decoder* decoder) {
          CSGAN_ERROR_ARGUMENT);
 }
 
-static int stop(void* makes_call) {
-  if (makes_call) sched_yield();
+static int stop(void* mode) {
+  static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+  if (is(mode, "lock")) pthread_mutex_lock(&mutex);
+  if (is(mode, "call")) sched_yield();
   return 1;
 }
 
 /* The callback is asked after a certain amount of work, however many calls that takes. */
-static void decode_until_interrupted(Decoder* decoder, int makes_call) {
+static void decode_until_interrupted(Decoder* decoder, char* mode) {
   csgan_error error;
   csgan_result result;
   decoder->batch.interrupted = stop;
-  decoder->batch.user = makes_call ? decoder : NULL;
+  decoder->batch.user = mode;
   do result = csgan_decode(decoder->context, &decoder->batch, &error);
   while (result == CSGAN_SUCCESS);
   expect(result, CSGAN_ERROR_INTERRUPTED);
@@ -172,7 +174,7 @@ static void stream_frames(const Decoder* decoder) {
 
 int main(int argc, char** argv) {
   if (argc < 4) return kWrongResult;
-  const char* mode = argv[1];
+  char* mode = argv[1];
   const int count = argc - 3;
   Decoder* decoders = calloc(count, sizeof(Decoder));
   for (int index = 0; index < count; ++index) {
@@ -187,6 +189,6 @@ int main(int argc, char** argv) {
   for (int index = 0; index < count; ++index) decode_every_way(&decoders[index]);
   if (is(mode, "stream")) stream_frames(decoders);
   if (is(mode, "allocate")) csgan_context_create(decoders->model, NULL, &decoders->context, NULL);
-  decode_until_interrupted(decoders, is(mode, "call"));
+  decode_until_interrupted(decoders, mode);
   _exit(0);
 }
