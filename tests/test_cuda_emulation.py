@@ -117,7 +117,7 @@ class Emulator:
     def options(self, kernels, **machine):
         machine = {"threads": 64} | machine  # A thread costs time even when it has no work.
         variables = {f"CSGAN_EMULATED_{name.upper()}": str(v) for name, v in machine.items()}
-        precision = "fp16" if re.search("[A-E]", kernels) else "fp32"
+        precision = "fp16" if re.search("[A-G]", kernels) else "fp32"
         env = os.environ | variables | {"TSAN_OPTIONS": "halt_on_error=1"}
         return {"device": "cuda", "kernels": kernels, "precision": precision, "env": env}
 
@@ -185,7 +185,7 @@ def test_rest_of_conformance_table(asan):
     asan.check(rest, "layers:z", 1, sms=1)
 
 
-@pytest.mark.parametrize(("index", "letter"), list(enumerate("xyzabcdeABCDE")))
+@pytest.mark.parametrize(("index", "letter"), list(enumerate("xyzabcdeghijklmABCDEFG")))
 def test_each_product_kernel(asan, index, letter):
     cases = PRODUCT_CASES[index % 3 :: 3] + LARGE_CASES
     asan.check(cases, at_four(f"layers:{letter}"), 3, reversed=index % 2)
@@ -343,7 +343,8 @@ def test_gradient_step(asan, machine):
         ("sm_75", "overlap:x", "overlap needs sm_90"),
         ("sm_90", "avx2", "expected block, cluster2"),
         ("sm_90", "block,", "expected block, cluster2"),
-        ("sm_90", "layers:q", "letters must be among xyzabcdef"),
+        ("sm_90", "layers:q", "letters must be among xyzabcdefghijklm$"),
+        ("sm_75", "layers:g", "letters must be among xyzabcdef$"),
         ("sm_90", "layers:" + "x" * 9, "shapes of layer"),
     ],
 )
@@ -367,7 +368,7 @@ def test_description(asan):
     assert "driver: none\nunavailable: no NVIDIA driver" in asan.call("describe", gpu="no-driver")
 
 
-@pytest.mark.parametrize("kernels", ["block", "cluster2", *(f"layers:{x}" for x in "xyzfaeAE")])
+@pytest.mark.parametrize("kernels", ["block", "cluster2", *(f"layers:{x}" for x in "xyzfaegmAG")])
 def test_no_races(tsan, kernels):
     if kernels.startswith("layers"):
         tsan.check([EVERYTHING], at_four(kernels), 2)
@@ -383,12 +384,12 @@ def test_no_races_in_gradient_step(tsan):
 
 def barriers():
     """Each barrier in the kernels, with a choice of kernels that passes it."""
-    layered = ("layers", "tiled_product")
+    layered = {"layers": "layers:a", "tiled_product": "layers:a", "tensor_product": "layers:g"}
     for path in sorted((ROOT / "csrc" / "cuda" / "kernels").iterdir()):
         for number, line in enumerate(path.read_text().splitlines(), 1):
             if re.search(r"(__syncthreads|sync_cluster)\(\);", line):
                 kernels = "cluster2" if "cluster" in line else "block"
-                yield f"{path.name}:{number}", "layers:a" if path.stem in layered else kernels
+                yield f"{path.name}:{number}", layered.get(path.stem, kernels)
 
 
 @pytest.mark.parametrize(("barrier", "kernels"), list(barriers()))

@@ -65,6 +65,7 @@ Device open_device(int index) {
   device.shared_bytes = properties.sharedMemPerBlockOptin - kernel.sharedSizeBytes;
   device.one_launch_threads = std::min(kOneLaunchThreads, kernel.maxThreadsPerBlock);
   // PTX for an older architecture also runs on sm_90, but without its newer instructions.
+  device.has_tf32 = kernel.ptxVersion >= 80;
   device.has_overlap = kernel.ptxVersion >= 90;
   device.has_clusters = device.has_overlap && properties.clusterLaunch;
 

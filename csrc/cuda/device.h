@@ -12,7 +12,8 @@ struct Device {
   size_t memory_bytes;
   size_t shared_bytes;  // the most that one block may have
   int one_launch_threads;
-  // These two need both an sm_90 GPU and kernels that were compiled for one.
+  // These need both a GPU and compiled kernels of sm_80, and then of sm_90.
+  bool has_tf32;
   bool has_clusters;
   bool has_overlap;
 };

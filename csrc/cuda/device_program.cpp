@@ -38,6 +38,12 @@ std::vector<uint32_t> choose_capacities(const Device& device, size_t frame_bytes
   return capacities;
 }
 
+Step bare_step(Kind kind) {
+  Step step{};
+  step.kind = kind;
+  return step;
+}
+
 class Translator {
  public:
   Translator(DeviceProgram& target, bool half)
@@ -46,7 +52,9 @@ class Translator {
   void run() {
     lay_out_frame();
     target_.first_steps.resize(program_.instructions.size());
+    add(bare_step(Kind::kBegin));
     translate(0, program_.instructions.size(), 0);
+    add(bare_step(Kind::kEnd));
     target_.device_steps = keep<Step>(target_.steps);
     target_.device_phases = keep<Phase>(target_.phases);
   }
@@ -110,8 +118,7 @@ class Translator {
       open_run_.reset();
       const int32_t loop_bits = std::ilogb(instruction.count) + 1;
       translate(index + 1, index + 1 + instruction.length, first_loop_bit + loop_bits);
-      Step step{};
-      step.kind = Kind::kLoopEnd;
+      Step step = bare_step(Kind::kLoopEnd);
       step.loop = {int32_t(first_step), instruction.count, first_loop_bit, offset(instruction.src)};
       target_.has_settling_loops |= instruction.src != kNone;
       add(step);
@@ -130,8 +137,7 @@ class Translator {
   Step start_step(Kind kind, const Instruction& instruction) {
     const Epilogue& epilogue = instruction.epilogue;
     const bool sized_by_src = instruction.dst == kNone || kind == Kind::kSumSquares;
-    Step step{};
-    step.kind = kind;
+    Step step = bare_step(kind);
     step.src = offset(instruction.src);
     step.size = program_.buffers[sized_by_src ? instruction.src : instruction.dst];
     step.output = {constant<float>(epilogue.bias),
@@ -195,7 +201,11 @@ class Translator {
     for (int i = 0; i < 3; ++i) op.aux[i] = offset(instruction.aux[i]);
     op.count = instruction.count;
     op.src = instruction.geometry.src;
-    op.dst = instruction.geometry.dst;
+    if (kind == Kind::kResample) {
+      op.dst_height = instruction.geometry.dst.height;
+      op.dst_width = Divisor::of(instruction.geometry.dst.width);
+      op.dst_channels = Divisor::of(instruction.geometry.dst.channels);
+    }
     op.taps = instruction.geometry.kernel;
     for (int i = 0; i < 2; ++i) {
       op.beta[i] = instruction.parameters[i];
@@ -243,15 +253,19 @@ class Translator {
     Product& product = packed->second;
     if (is_new) {
       product = plan_product(window, target_.phases);
-      product.weights = keep<uint4>(pack_floats(window, program_.floats(weight)));
+      for (const Packing packing : {kPlainPacking, kSplitPacking}) {
+        if (packing == kSplitPacking && !target_.device.has_tf32) continue;
+        product.weights[packing] =
+            keep<uint4>(pack_floats(window, program_.floats(weight), packing));
+      }
     }
-    if (half && !product.half_weights) {
+    if (half && !product.weights[kHalfPacking]) {
       const HalfWeights halves = pack_halves(window, program_.floats(weight));
-      product.half_weights = keep<uint4>(halves.values);
+      product.weights[kHalfPacking] = keep<uint4>(halves.values);
       product.half_scale = halves.scale;
     }
     step.product = product;
-    if (!half) step.product.half_weights = nullptr;
+    if (!half) step.product.weights[kHalfPacking] = nullptr;
 
     const auto [shape, is_first] = shapes_.try_emplace({key, half, role}, int(shapes_.size()));
     if (is_first) target_.shapes.push_back(target_.steps.size());

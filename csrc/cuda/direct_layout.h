@@ -19,4 +19,8 @@ struct DirectTarget {
 DirectLayout choose_direct_layout(const Product& product, const Phase* phases,
                                   const DirectTarget& target, int first, int last);
 
+// The `slice_bits` of launch_tensor_product.
+int choose_slice_bits(const Product& product, const Phase* phases, const DirectTarget& target,
+                      Packing packing, int warp_tile);
+
 }  // namespace csgan::cuda

@@ -17,6 +17,11 @@ constexpr size_t partial_sum_bytes(int threads, int tile_index) {
   return sizeof(float) * threads * thread_tile(tile_index).rows * thread_tile(tile_index).columns;
 }
 
+inline size_t count_tiles(const Product& product, size_t frames, size_t rows, size_t columns) {
+  return divide_up(frames * product.positions, rows) * product.phases.value *
+         divide_up(product.columns, columns);
+}
+
 // ---- The whole decode in one launch.
 
 struct OneLaunchProgram {
@@ -46,7 +51,8 @@ struct LayerLaunch {
   FrameLayout layout;
   const Phase* phases;
   cudaStream_t stream;
-  bool overlap;  // whether a kernel may start while the one before it ends
+  bool overlap;      // whether a kernel may start while the ones before it run
+  bool has_history;  // without one, a lone kSnapshot is not launched
 };
 
 // The rows and columns of dst that one block of the tiled product computes.
@@ -58,16 +64,29 @@ constexpr int kBlockTileCount = 5;
 constexpr BlockTile kBlockTiles[kBlockTileCount] = {
     {256, 16}, {128, 32}, {64, 64}, {128, 64}, {128, 128}};
 
-void launch_begin(const LayerLaunch& launch, const Batch& batch);
-void launch_end(const LayerLaunch& launch, const Batch& batch);
+// The rows and columns of dst that one warp of the tensor-core product computes. `warps` is the
+// most that its registers and shared memory allow in a block.
+struct WarpTile {
+  int rows;
+  int columns;
+  int warps;
+};
+constexpr int kWarpTileCount = 7;
+constexpr WarpTile kWarpTiles[kWarpTileCount] = {
+    {16, 16, 16}, {32, 8, 16}, {32, 16, 8}, {32, 24, 8}, {32, 32, 8}, {32, 48, 4}, {32, 64, 4}};
+
 void launch_loop_end(const LayerLaunch& launch, const LoopEnd& loop);
-// Up to kMaxBlockSteps consecutive steps, each of which is_block_step.
-void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count);
+// Up to kMaxBlockSteps consecutive steps, each of which is_block_step. The run that starts with
+// kBegin is given the `batch`, and leaves it in the workspace for the others.
+void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count,
+                        const Batch& batch = {});
 // Any other step but a product.
 void launch_elementwise(const LayerLaunch& launch, const Step& step);
 void launch_direct_product(const LayerLaunch& launch, const Step& step);
-void launch_float_product(const LayerLaunch& launch, const Step& step, int block_tile);
-void launch_half_product(const LayerLaunch& launch, const Step& step, int block_tile);
+void launch_tiled_product(const LayerLaunch& launch, const Step& step, int block_tile);
+// `packing` is kSplitPacking or kHalfPacking. 2^slice_bits warps share the depth of each tile.
+void launch_tensor_product(const LayerLaunch& launch, const Step& step, Packing packing,
+                           int warp_tile, int slice_bits);
 
 // ---- out = x + scale * gain' (y - matrix x), on row-major arrays of any alignment.
 

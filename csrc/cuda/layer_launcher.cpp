@@ -1,6 +1,5 @@
 #include "cuda/layer_launcher.h"
 
-#include "cuda/direct_layout.h"
 #include "cuda/plan.h"
 
 namespace csgan::cuda {
@@ -20,17 +19,20 @@ LayerLauncher::LayerLauncher(const DeviceProgram& program, uint32_t capacity, st
 void LayerLauncher::set_letter(size_t shape, char letter) {
   letters_[shape] = letter;
   if (letter < kDirectLetter) return;
-  const DirectTarget target{capacity_, kLayerThreads, program_.device.multiprocessors, false};
   const int tile = letter - kDirectLetter;
   layouts_[shape] = choose_direct_layout(program_.steps[program_.shapes[shape]].product,
-                                         program_.phases.data(), target, tile, tile);
+                                         program_.phases.data(), target(), tile, tile);
+}
+
+DirectTarget LayerLauncher::target() const {
+  return {capacity_, kLayerThreads, program_.device.multiprocessors, false};
 }
 
 LayerLaunch LayerLauncher::prepare(const WorkspaceMemory& memory, cudaStream_t stream,
                                    bool overlap) const {
   const bool always_full = capacity_ == 1 && !program_.has_settling_loops;
   const Workspace workspace{memory.frames(), memory.call(), capacity_, always_full};
-  return {workspace, program_.layout, program_.device_phases, stream, overlap};
+  return {workspace, program_.layout, program_.device_phases, stream, overlap, false};
 }
 
 DataStep LayerLauncher::data_step(const Workspace& workspace, size_t index) const {
@@ -52,11 +54,20 @@ DataStep LayerLauncher::data_step(const Workspace& workspace, size_t index) cons
   return step;
 }
 
+void LayerLauncher::launch_begin(const LayerLaunch& launch, const Batch& batch) const {
+  launch_block_steps(launch, program_.device_steps, program_.infos[0].block_steps, batch);
+}
+
+void LayerLauncher::launch_end(const LayerLaunch& launch) const {
+  launch_step(launch, program_.steps.size() - 1);
+}
+
 size_t LayerLauncher::launch_step(const LayerLaunch& launch, size_t index) const {
   Step step = program_.steps[index];
   if (is_block_step(step)) {
     const uint32_t count = program_.infos[index].block_steps;
-    if (count > 0) launch_block_steps(launch, program_.device_steps + index, count);
+    const bool is_idle = count == 1 && step.kind == Kind::kSnapshot && !launch.has_history;
+    if (count > 0 && !is_idle) launch_block_steps(launch, program_.device_steps + index, count);
     return 1;
   }
   if (step.kind != Kind::kProduct) {
@@ -73,10 +84,14 @@ size_t LayerLauncher::launch_step(const LayerLaunch& launch, size_t index) const
   if (letter >= kDirectLetter) {
     step.direct = layouts_[shape];
     launch_direct_product(launch, step);
-  } else if (letter >= kFloatLetter) {
-    launch_float_product(launch, step, letter - kFloatLetter);
+  } else if (kTiledLetter <= letter && letter < kSplitLetter) {
+    launch_tiled_product(launch, step, letter - kTiledLetter);
   } else {
-    launch_half_product(launch, step, letter - kHalfLetter);
+    const Packing packing = is_half(letter) ? kHalfPacking : kSplitPacking;
+    const int tile = letter - (is_half(letter) ? kHalfLetter : kSplitLetter);
+    launch_tensor_product(
+        launch, step, packing, tile,
+        choose_slice_bits(step.product, program_.phases.data(), target(), packing, tile));
   }
   return 1;
 }
@@ -87,7 +102,6 @@ void LayerLauncher::launch_instruction(const LayerLaunch& launch, size_t instruc
   size_t index = first;
   while (index < first + count) index += launch_step(launch, index);
   // Of several loops that end here, only the innermost is checked. The others just carry on.
-  if (index == program_.steps.size()) return;
   const Step& next = program_.steps[index];
   if (next.kind == Kind::kLoopEnd && next.loop.unsettled != kNone)
     launch_loop_end(launch, next.loop);

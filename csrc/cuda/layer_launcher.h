@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/device_program.h"
+#include "cuda/direct_layout.h"
 #include "cuda/kernels.h"
 
 namespace csgan::cuda {
@@ -25,11 +26,15 @@ class LayerLauncher {
   void set_letter(size_t shape, char letter);
   LayerLaunch prepare(const WorkspaceMemory& memory, cudaStream_t stream, bool overlap) const;
 
+  // The instructions go between these two. Small steps next to either one share its launch.
+  void launch_begin(const LayerLaunch& launch, const Batch& batch) const;
+  void launch_end(const LayerLaunch& launch) const;
   // Returns how many steps to move on by: two after a fused data step.
   size_t launch_step(const LayerLaunch& launch, size_t index) const;
   void launch_instruction(const LayerLaunch& launch, size_t instruction) const;
 
  private:
+  DirectTarget target() const;
   DataStep data_step(const Workspace& workspace, size_t index) const;
 
   const DeviceProgram& program_;

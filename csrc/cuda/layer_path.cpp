@@ -100,21 +100,26 @@ LayerPath::LayerPath(const DeviceProgram& program, const Plan& plan, uint32_t ca
 }
 
 void LayerPath::run(const Batch& batch, const Submission& submission) const {
-  const LayerLaunch launch =
+  LayerLaunch launch =
       launcher_.prepare(submission.capturing ? captured_ : own_, submission.stream, overlap_);
-  launch_begin(launch, batch);
+  launch.has_history = batch.history;
+  launcher_.launch_begin(launch, batch);
   if (submission.capturing) {
     launch_segment(launch, {0, costs_.size(), 1});
   } else {
     Waiter* waiter = is_long_ ? submission.waiter : nullptr;
     const auto replay = [&](const Segment& segment) {
-      CSGAN_CUDA_CHECK(cudaGraphLaunch(graphs_.at(segment).get(), launch.stream));
+      if (launch.has_history) {
+        launch_segment(launch, segment);
+      } else {
+        CSGAN_CUDA_CHECK(cudaGraphLaunch(graphs_.at(segment).get(), launch.stream));
+      }
       if (waiter) waiter->pace(launch.stream);
       return !waiter || !waiter->interrupted();
     };
     if (!for_each_segment(0, costs_.size(), INT32_MAX, replay)) return;
   }
-  launch_end(launch, batch);
+  launcher_.launch_end(launch);
 }
 
 }  // namespace csgan::cuda

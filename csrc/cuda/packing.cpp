@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "cuda/kernels.h"
 
 namespace csgan::cuda {
 namespace {
@@ -65,13 +66,17 @@ struct Axes {
         x(plan_axis(window, &Pair::x, window.geometry.dst.width)) {}
 };
 
-size_t chunk_count(size_t depth, size_t quads_per_chunk) {
-  return quads_per_chunk == 1 ? divide_up(depth, 4) : 4 * divide_up(depth, 32);
+// For each column.
+size_t chunk_count(size_t depth, Packing packing) {
+  if (packing == kPlainPacking) return divide_up(depth, 4);
+  return 4 * divide_up(depth, packing == kHalfPacking ? 32 : 16);
 }
 
 template <class Value, class Convert>
-std::vector<Value> pack(const Window& window, const float* weights, Convert convert) {
+std::vector<Value> pack(const Window& window, const float* weights, Packing packing,
+                        Convert convert) {
   constexpr size_t kWidth = sizeof(uint4) / sizeof(Value), kQuads = kWidth / 4;
+  const size_t run = packing == kPlainPacking ? 1 : 4;  // of one column's chunks
   const Geometry& geometry = window.geometry;
   const size_t channels = geometry.src.channels, columns = geometry.dst.channels;
   const size_t taps = size_t(geometry.kernel.y) * geometry.kernel.x;
@@ -85,20 +90,22 @@ std::vector<Value> pack(const Window& window, const float* weights, Convert conv
   for (const AxisPhase& y : axes.y.phases) {
     for (const AxisPhase& x : axes.x.phases) {
       const size_t depth = size_t(y.taps) * x.taps * channels, start = packed.size();
-      packed.resize(start + chunk_count(depth, kQuads) * columns * kWidth);
+      packed.resize(start + chunk_count(depth, packing) * columns * kWidth);
       for (size_t k = 0; k < depth; ++k) {
         const size_t tap_y = y.first_tap + k / channels / x.taps * axes.y.kernel_stride;
         const size_t tap_x = x.first_tap + k / channels % x.taps * axes.x.kernel_stride;
         const float* from = weights + (tap_y * geometry.kernel.x + tap_x) * tap_pitch +
                             k % channels * channel_pitch;
         const size_t quad = k / 4, chunk = quad / (4 * kQuads) * 4 + quad % 4;
-        Value* to = &packed[start + chunk * columns * kWidth + quad / 4 % kQuads * 4 + k % 4];
+        const size_t first_chunk = chunk / run * run * columns + chunk % run;
+        Value* to = &packed[start + first_chunk * kWidth + quad / 4 % kQuads * 4 + k % 4];
         for (size_t column = 0; column < columns; ++column) {
-          to[column * kWidth] = convert(from[column * column_pitch]);
+          to[column * run * kWidth] = convert(from[column * column_pitch]);
         }
       }
     }
   }
+  if (run > 1) packed.resize(packed.size() + kWarpTiles[kWarpTileCount - 1].columns * run * kWidth);
   return packed;
 }
 
@@ -119,6 +126,9 @@ Product plan_product(const Window& window, std::vector<Phase>& phases) {
   }
 
   Product product{};
+  const bool is_dense =
+      geometry.src.height * geometry.src.width == 1 && full_depth == geometry.src.channels;
+  product.aligned = geometry.src.channels % 4 == 0 || is_dense;
   product.first_phase = int32_t(phases.size());
   product.phases = Divisor::of(phase_count);
   product.channels = Divisor::of(geometry.src.channels);
@@ -131,7 +141,7 @@ Product plan_product(const Window& window, std::vector<Phase>& phases) {
   product.tap_stride = {axes.y.tap_stride, axes.x.tap_stride};
   product.dst_stride = {axes.y.dst_stride, axes.x.dst_stride};
 
-  int64_t first_chunk[2] = {};
+  int64_t first_chunk[kPackingCount] = {};
   for (const AxisPhase& y : axes.y.phases) {
     for (const AxisPhase& x : axes.x.phases) {
       Phase& phase = phases.emplace_back();
@@ -141,20 +151,17 @@ Product plan_product(const Window& window, std::vector<Phase>& phases) {
       phase.src_origin = {y.src_origin, x.src_origin};
       phase.dst_origin = {y.dst_origin, x.dst_origin};
       phase.depth = y.taps * x.taps * geometry.src.channels;
-      const bool lone_pixel = geometry.src.height * geometry.src.width == 1 && y.taps * x.taps == 1;
-      phase.vector_quads = geometry.src.channels % 4 == 0 || lone_pixel ? phase.depth / 4 : 0;
-      for (int half = 0; half < 2; ++half) {
-        phase.first_chunk[half] = first_chunk[half];
-        phase.chunks[half] = uint32_t(chunk_count(phase.depth, 1 + half));
-        first_chunk[half] += int64_t(phase.chunks[half]) * product.columns;
+      for (const Packing packing : {kPlainPacking, kSplitPacking, kHalfPacking}) {
+        phase.first_chunk[packing] = first_chunk[packing];
+        first_chunk[packing] += chunk_count(phase.depth, packing) * product.columns;
       }
     }
   }
   return product;
 }
 
-std::vector<float> pack_floats(const Window& window, const float* weights) {
-  return pack<float>(window, weights, [](float weight) { return weight; });
+std::vector<float> pack_floats(const Window& window, const float* weights, Packing packing) {
+  return pack<float>(window, weights, packing, [](float weight) { return weight; });
 }
 
 HalfWeights pack_halves(const Window& window, const float* weights) {
@@ -169,7 +176,7 @@ HalfWeights pack_halves(const Window& window, const float* weights) {
   const int shift = std::max(exponent - 15, -126);
   const float factor = std::ldexp(1.0f, -shift);
   const auto convert = [&](float weight) { return __half_raw(__float2half_rn(weight * factor)).x; };
-  return {pack<uint16_t>(window, weights, convert), std::ldexp(1.0f, shift)};
+  return {pack<uint16_t>(window, weights, kHalfPacking, convert), std::ldexp(1.0f, shift)};
 }
 
 }  // namespace csgan::cuda

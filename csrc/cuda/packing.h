@@ -18,12 +18,16 @@ Window dense_window(int32_t inputs, int32_t outputs, bool transposed);
 // A Product without its weights. Its phases are appended to `phases`.
 Product plan_product(const Window& window, std::vector<Phase>& phases);
 
-// Chunk c of a column holds quad c of its depth. Zeros fill the last one.
-std::vector<float> pack_floats(const Window& window, const float* weights);
+// Weights are arrays of 16-byte chunks, one phase after another. Zeros fill the end of the depth.
+//
+//   kPlainPacking  (quad, column): a chunk is a quad
+//   kSplitPacking  (stage, column, t): a stage is four quads, and a chunk is quad t of them
+//   kHalfPacking   (stage, column, t): a stage is eight quads, and a chunk is quads t and t + 4
+//
+// The last two end with room for the widest WarpTile to read past the last column.
+std::vector<float> pack_floats(const Window& window, const float* weights, Packing packing);
 
 struct HalfWeights {
-  // Of each run of eight quads, chunk c holds quads c and c + 4, as in a stage of the tiled
-  // product. Zeros fill the last run.
   std::vector<uint16_t> values;
   // The weights are `values * scale`. The largest value is near the top of the range of half
   // precision, so none overflows and as few as possible underflow.

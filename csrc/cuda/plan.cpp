@@ -9,14 +9,18 @@
 namespace csgan::cuda {
 namespace {
 
+constexpr char kSquareTileLetter = 'c';
+
 std::string family(char first, int count) {
   std::string letters(count, first);
   std::iota(letters.begin(), letters.end(), first);
   return letters;
 }
 
-std::string float_letters() {
-  return family(kDirectLetter, kThreadTileCount) + family(kFloatLetter, kBlockTileCount);
+std::string known_letters(bool fused, bool split, bool half) {
+  return family(kDirectLetter, kThreadTileCount) + family(kTiledLetter, kBlockTileCount) +
+         family(kFusedLetter, fused) + family(kSplitLetter, split ? kWarpTileCount : 0) +
+         family(kHalfLetter, half ? kWarpTileCount : 0);
 }
 
 std::string path_name(const Plan& plan) {
@@ -31,7 +35,7 @@ std::string resolve_letters(const DeviceProgram& program, const std::string& giv
   for (size_t shape = 0; shape < program.shapes.size(); ++shape) {
     char letter = given[std::min(shape, given.size() - 1)];
     if (letters_for(program, shape).find(letter) == std::string::npos) {
-      letter = is_half(letter) ? letter - kHalfLetter + kFloatLetter : kDirectLetter;
+      letter = is_half(letter) ? kSquareTileLetter : kDirectLetter;
     }
     letters += letter;
   }
@@ -55,10 +59,9 @@ Plan parse_plan(const DeviceProgram& program, const std::string& text, bool half
     Plan plan{0, overlap, ""};
     if (text.rfind(path_name(plan), 0) != 0) continue;
     plan.letters = text.substr(path_name(plan).size());
-    const std::string known =
-        float_letters() + kFusedLetter + family(kHalfLetter, half ? kBlockTileCount : 0);
+    const std::string known = known_letters(true, program.device.has_tf32, half);
     if (plan.letters.empty() || plan.letters.find_first_not_of(known) != std::string::npos) {
-      refuse("at this precision the letters must be among ", known);
+      refuse("on this GPU and at this precision the letters must be among ", known);
     }
     if (plan.letters.size() > std::max<size_t>(program.shapes.size(), 1)) {
       refuse("this decoder has only ", program.shapes.size(), " shapes of layer");
@@ -73,18 +76,15 @@ Plan parse_plan(const DeviceProgram& program, const std::string& text, bool half
 
 }  // namespace
 
-bool is_half(char letter) {
-  return kHalfLetter <= letter && letter < kHalfLetter + kBlockTileCount;
-}
+bool is_half(char letter) { return kHalfLetter <= letter && letter < kHalfLetter + kWarpTileCount; }
 
 bool Plan::uses_half() const { return std::any_of(letters.begin(), letters.end(), is_half); }
 
 std::string letters_for(const DeviceProgram& program, size_t shape) {
   const size_t step = program.shapes[shape];
-  std::string letters = float_letters();
-  if (program.steps[step].product.half_weights) letters += family(kHalfLetter, kBlockTileCount);
-  if (program.infos[step].fusable()) letters += kFusedLetter;
-  return letters;
+  const Product& product = program.steps[step].product;
+  return known_letters(program.infos[step].fusable(), product.weights[kSplitPacking],
+                       product.weights[kHalfPacking]);
 }
 
 std::string format_plans(const std::vector<Plan>& plans) {

@@ -10,7 +10,8 @@ namespace csgan::cuda {
 
 // The first letter of each family of product kernels. Later letters are its larger tiles.
 constexpr char kDirectLetter = 'x';
-constexpr char kFloatLetter = 'a';
+constexpr char kTiledLetter = 'a';
+constexpr char kSplitLetter = 'g';
 constexpr char kHalfLetter = 'A';
 constexpr char kFusedLetter = 'f';  // a whole data step
 

@@ -47,28 +47,30 @@ struct Output {
   float scale;
 };
 
+// The orders in which a product's weights are kept; packing.h describes them.
+enum Packing { kPlainPacking, kSplitPacking, kHalfPacking, kPackingCount };
+
 // The dst positions of a product that share their taps. A transposed convolution has a phase for
 // each remainder of its stride, so it never multiplies an inserted zero. Other products have one.
 struct alignas(16) Phase {
-  int64_t first_chunk[2];  // where its weights start, in float32 and in half precision
-  uint32_t chunks[2];
-  Divisor positions;  // in one frame
+  int64_t first_chunk[kPackingCount];  // where its weights start
+  Divisor positions;                   // in one frame
   Divisor width;
   Divisor taps_x;
   Pair src_origin;  // what the first tap of the first position reads
   Pair dst_origin;
-  uint32_t depth;         // taps * channels
-  uint32_t vector_quads;  // how many leading groups of four in the depth are one aligned load each
+  uint32_t depth;  // taps * channels
+
+  // A quad is four consecutive values of the depth.
+  __host__ __device__ uint32_t quads() const { return (depth + 3) / 4; }
 };
 
 // A dense layer or a convolution as a matrix product: a row is a position in a frame, a column is
 // a dst channel, and the depth runs over (tap y, tap x, src channel). A dense layer has one pixel.
-//
-// Weights are (chunk, column) arrays of 16-byte chunks; packing.h says what a chunk holds.
 struct Product {
-  const uint4* weights;
-  const uint4* half_weights;  // null if the layer stays in float32
-  float half_scale;           // undoes the power of two that centres half_weights in their range
+  const uint4* weights[kPackingCount];  // null for kernels that may not run it
+  float half_scale;  // undoes the power of two that centres the half weights in their range
+  bool aligned;      // whether each quad is one 16-byte load, which may run past the depth
   int32_t first_phase;
   Divisor phases;
   Divisor channels;  // of src
@@ -91,7 +93,7 @@ struct ThreadTile {
 };
 constexpr int kThreadTileCount = 3;
 __host__ __device__ constexpr ThreadTile thread_tile(int index) {
-  return index == 0 ? ThreadTile{1, 1, 8} : index == 1 ? ThreadTile{4, 1, 4} : ThreadTile{4, 4, 2};
+  return index == 0 ? ThreadTile{1, 1, 4} : index == 1 ? ThreadTile{4, 1, 2} : ThreadTile{4, 4, 2};
 }
 
 // How a block's threads share a tile of the direct product: the thread index holds, from its low
@@ -119,6 +121,8 @@ enum class Kind : int32_t {
   kRecall,
   kKeep,
   kRemainders,
+  kBegin,
+  kEnd,
   kLoopEnd,
 };
 
@@ -127,9 +131,11 @@ struct Elementwise {
   const int32_t* table;
   Divisor weight_period;
   int32_t aux[3];
-  int32_t count;  // the status that kFlag gives, or the place of kRecall's or kKeep's part
-  Shape src;      // these three are for kResample and kChannelwise
-  Shape dst;
+  int32_t count;        // the status that kFlag gives, or the place of kRecall's or kKeep's part
+  Shape src;            // for kResample and kChannelwise
+  uint32_t dst_height;  // these four are for kResample
+  Divisor dst_width;
+  Divisor dst_channels;
   Pair taps;
   float beta[2];  // these three are for kAdam
   float log_beta[2];
@@ -145,7 +151,7 @@ struct LoopEnd {
   int32_t unsettled;  // the offset of REPEAT's src, or kNone
 };
 
-// One instruction, or one of the two products of a data step.
+// One instruction, one of the two products of a data step, or the start or end of a frame.
 struct alignas(16) Step {
   Kind kind;
   int32_t src;
@@ -164,9 +170,15 @@ struct alignas(16) Step {
 __host__ __device__ inline bool is_block_step(const Step& step) {
   constexpr uint32_t kSmall = 2048;
   const Kind kind = step.kind;
-  if (kind == Kind::kSumSquares || (Kind::kFlag <= kind && kind <= Kind::kRemainders)) return true;
+  if (kind == Kind::kSumSquares || (Kind::kFlag <= kind && kind <= Kind::kEnd)) return true;
   return step.size <= kSmall && (kind == Kind::kMap || kind == Kind::kGather ||
                                  kind == Kind::kAdam || kind == Kind::kSelect);
+}
+
+// Whether an element-wise step can take its elements four at a time.
+__host__ __device__ inline bool has_whole_quads(const Step& step) {
+  if (step.kind == Kind::kResample) return step.elementwise.dst_channels.value % 4 == 0;
+  return step.kind == Kind::kMap && step.size % 4 == 0;
 }
 
 // What the engine keeps for each frame beside the program's buffers.

@@ -17,7 +17,7 @@ constexpr int32_t kTuningLoopLimit = 4;
 constexpr int kTrials = 5;
 constexpr float kEnoughMilliseconds = 2;
 // A short kernel is timed several times over in one graph, or the launch would hide it.
-constexpr int kShortKernelRepeats = 4;
+constexpr int kShortKernelRepeats = 8;
 constexpr double kShortKernelWork = 2e8;
 
 // The letters to choose among, each set a fallback for the one before.
@@ -58,7 +58,7 @@ class Tuner {
       });
     };
     for (const LetterFilter allows : kLetterFilters) {
-      const std::string letters = choose_letters(batch, allows);
+      const std::string letters = choose_letters(batch, allows, program_.device.has_overlap);
       if (!consider({0, false, letters})) continue;
       if (program_.device.has_overlap) consider({0, true, letters});
       break;
@@ -118,11 +118,11 @@ class Tuner {
 
   // Shapes are taken last to first, so a data step's first product is timed together with the
   // best kernel for its second, which the fused kernel replaces too.
-  std::string choose_letters(const Batch& batch, LetterFilter allows) {
+  std::string choose_letters(const Batch& batch, LetterFilter allows, bool overlap) {
     std::string letters(program_.shapes.size(), kDirectLetter);
     LayerLauncher launcher(program_, batch.frames, letters);
-    const LayerLaunch launch = launcher.prepare(maker_.workspace(), stream_.get(), false);
-    launch_begin(launch, batch);
+    const LayerLaunch launch = launcher.prepare(maker_.workspace(), stream_.get(), overlap);
+    launcher.launch_begin(launch, batch);
     for (size_t shape = letters.size(); shape-- > 0;) {
       const size_t first = program_.shapes[shape];
       const size_t end = first + (program_.infos[first].fusable() ? 2 : 1);
@@ -138,7 +138,7 @@ class Tuner {
       for (const char letter : letters_for(program_, shape)) {
         if (!allows(letter)) continue;
         launcher.set_letter(shape, letter);
-        attempt({0, false, {letter}}, [&] {
+        attempt({0, overlap, {letter}}, [&] {
           const Graph graph = capture_graph(launch.stream, launch_steps);
           const float taken =
               time([&] { CSGAN_CUDA_CHECK(cudaGraphLaunch(graph.get(), launch.stream)); });

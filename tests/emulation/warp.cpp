@@ -46,6 +46,34 @@ struct Fragments {
   float* c;
 };
 
+// A tensor core's sums are rounded towards zero.
+template <int Depth>
+void accumulate(void* const* operands, const float (&a)[16][Depth], const float (&b)[8][Depth]) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float* c = static_cast<Fragments*>(operands[lane])->c;
+    for (int i = 0; i < 4; ++i) {
+      const int row = (lane >> 2) + (i >= 2 ? 8 : 0), column = lane % 4 * 2 + (i & 1);
+      double sum = c[i];
+      for (int k = 0; k < Depth; ++k) sum += double(a[row][k]) * b[column][k];
+      c[i] = float(sum);
+      if (std::isfinite(c[i]) && std::fabs(c[i]) > std::fabs(sum))
+        c[i] = std::nextafter(c[i], 0.0f);
+    }
+  }
+}
+
+void multiply_tf32(void* const* operands) {
+  const auto element = [](uint32_t bits) { return __uint_as_float(bits >> 13 << 13); };
+  float a[16][8], b[8][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const Fragments& mine = *static_cast<Fragments*>(operands[lane]);
+    const int group = lane >> 2, in_group = lane % 4;
+    for (int i = 0; i < 4; ++i) a[group + i % 2 * 8][in_group + i / 2 * 4] = element(mine.a[i]);
+    for (int i = 0; i < 2; ++i) b[group][in_group + i * 4] = element(mine.b[i]);
+  }
+  accumulate(operands, a, b);
+}
+
 // Element i of a fragment is half i % 2 of register i / 2.
 template <int Depth>
 void multiply(void* const* operands) {
@@ -65,15 +93,7 @@ void multiply(void* const* operands) {
       b[group][in_group * 2 + (i & 1) + (i >= 2 ? 8 : 0)] = element(mine.b, i);
     }
   }
-  for (int lane = 0; lane < kLanes; ++lane) {
-    float* c = static_cast<Fragments*>(operands[lane])->c;
-    for (int i = 0; i < 4; ++i) {
-      const int row = (lane >> 2) + (i >= 2 ? 8 : 0), column = lane % 4 * 2 + (i & 1);
-      float sum = c[i];
-      for (int k = 0; k < Depth; ++k) sum += a[row][k] * b[column][k];
-      c[i] = sum;
-    }
-  }
+  accumulate(operands, a, b);
 }
 
 }  // namespace
@@ -106,13 +126,20 @@ void mma_m16n8k8(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t b0) {
   emulation::join_warp(&mine, multiply<8>);
 }
 
-bool has_mma_m16n8k16() { return emulation::settings().architecture >= 80; }
+bool has_sm_80_mma() { return emulation::settings().architecture >= 80; }
 
 void mma_m16n8k16(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
                   uint32_t b1) {
-  if (!has_mma_m16n8k16()) emulation::fault("mma.m16n8k16 needs sm_80");
+  if (!has_sm_80_mma()) emulation::fault("mma.m16n8k16 needs sm_80");
   Fragments mine{{a0, a1, a2, a3}, {b0, b1}, c};
   emulation::join_warp(&mine, multiply<16>);
+}
+
+void mma_tf32(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
+              uint32_t b1) {
+  if (!has_sm_80_mma()) emulation::fault("TF32 needs sm_80");
+  Fragments mine{{a0, a1, a2, a3}, {b0, b1}, c};
+  emulation::join_warp(&mine, multiply_tf32);
 }
 
 }  // namespace csgan::cuda

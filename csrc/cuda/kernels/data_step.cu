@@ -125,6 +125,7 @@ __device__ __forceinline__ void store_pixel(const DataStep& step, const Group& g
 template <class S>
 __global__ void __launch_bounds__(S::kThreads, S::kResident)
     fused_data_step_kernel(const DataStep step) {
+  admit_next_kernel();
   await_previous_kernel();
   const Group group = group_of<S>(step, blockIdx.x);
   if (group.count == 0) return;

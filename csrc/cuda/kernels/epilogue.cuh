@@ -1,6 +1,7 @@
 // Activations, their derivatives, and the epilogue that every product goes through.
 #pragma once
 
+#include "cuda/kernels/floats.cuh"
 #include "cuda/kernels/intrinsics.cuh"
 #include "cuda/steps.h"
 
@@ -66,28 +67,72 @@ struct Team {
   uint32_t replicas;
 
   __device__ __forceinline__ void store(uint32_t index, float value) const {
+    store(index, Floats<1>{value});
+  }
+  template <int N>
+  __device__ __forceinline__ void store(uint32_t index, const Floats<N>& values) const {
     if (replicas == 1) {
-      workspace[index] = value;
+      *reinterpret_cast<Floats<N>*>(workspace + index) = values;
       return;
     }
     // Each block starts with its own copy, so that they do not all queue at the same one.
-    for (uint32_t i = 0; i < replicas; ++i) store_in_block(rank ^ i, workspace + index, value);
+    for (uint32_t i = 0; i < replicas; ++i) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) store_in_block(rank ^ i, workspace + index + k, values[k]);
+    }
   }
 };
 
-__device__ __forceinline__ float bias_of(const Output& output, uint32_t element) {
-  return output.bias ? __ldg(output.bias + output.bias_period.remainder(element)) : 0.0f;
+template <int N>
+__device__ __forceinline__ Floats<N> bias_of(const Output& output, uint32_t element) {
+  return output.bias ? load_periodic<N>(output.bias, output.bias_period, element) : Floats<N>{};
 }
 
+// What the epilogue reads from the workspace. A kernel can ask for it before it has the product.
+template <int N>
+struct Operands {
+  Floats<N> addend;
+  Floats<N> gate;
+  Floats<N> residual;
+};
+
 // `index` counts from the start of a buffer's first frame.
+template <int N>
+__device__ __forceinline__ Operands<N> load_operands(const Team& team, const Output& output,
+                                                     uint32_t index) {
+  const auto read = [&](int32_t buffer) {
+    return buffer == kNone ? Floats<N>{} : load<N>(team.workspace + (index + buffer));
+  };
+  return {read(output.addend), read(output.gate), read(output.residual)};
+}
+
+template <int N>
 __device__ __forceinline__ void store_output(const Team& team, const Output& output, uint32_t index,
-                                             float product, float bias) {
-  const float* at = team.workspace + index;
-  float v = output.scale * product + bias;
-  if (output.addend != kNone) v += at[output.addend];
-  v = output.gate == kNone ? activate(output.activation, output.alpha, v)
-                           : v * slope(output.activation, output.alpha, at[output.gate]);
-  if (output.residual != kNone) v += at[output.residual];
+                                             const Floats<N>& product, const Floats<N>& bias,
+                                             Operands<N> operands) {
+  Floats<N> v;
+#pragma unroll
+  for (int k = 0; k < N; ++k) v[k] = output.scale * product[k] + bias[k] + operands.addend[k];
+  if (output.gate == kNone && output.activation <= Activation::kLeakyRelu) {
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      if (output.activation == Activation::kRelu) v[k] = activate(Activation::kRelu, 0, v[k]);
+      if (output.activation == Activation::kLeakyRelu) {
+        v[k] = activate(Activation::kLeakyRelu, output.alpha, v[k]);
+      }
+    }
+  } else {
+    // The values take turns in one place, so that the long functions are compiled only once.
+#pragma unroll 1
+    for (int k = 0; k < N; ++k) {
+      v[0] = output.gate == kNone ? activate(output.activation, output.alpha, v[0])
+                                  : v[0] * slope(output.activation, output.alpha, operands.gate[0]);
+      v.rotate();
+      operands.gate.rotate();
+    }
+  }
+#pragma unroll
+  for (int k = 0; k < N; ++k) v[k] += operands.residual[k];
   team.store(output.dst + index, v);
 }
 

@@ -1,4 +1,4 @@
-// Every step but the products, and the start and end of a frame. `team.workspace` is one frame.
+// Every step but the products. `team.workspace` is one frame.
 // All of a block's threads call these together; `scratch` is as for block_sum.
 #pragma once
 
@@ -39,10 +39,20 @@ __device__ __forceinline__ void block_begin_frame(float* frame, const FrameLayou
 // Returns whether this thread met a value that is not finite.
 __device__ __forceinline__ bool block_export_image(const float* image, uint32_t size,
                                                    int32_t status, float* out) {
+  constexpr uint32_t kInFlight = 8;
   bool broken = false;
-  for (uint32_t i = threadIdx.x; i < size; i += blockDim.x) {
-    broken |= !isfinite(image[i]);
-    out[i] = status == CSGAN_FRAME_INVALID_INPUT ? NAN : image[i];
+#pragma unroll 1
+  for (uint32_t first = threadIdx.x; first < size; first += kInFlight * blockDim.x) {
+    float pixels[kInFlight];
+#pragma unroll
+    for (uint32_t k = 0, i = first; k < kInFlight; ++k, i += blockDim.x) {
+      pixels[k] = i < size ? image[i] : 0;
+    }
+#pragma unroll
+    for (uint32_t k = 0, i = first; k < kInFlight; ++k, i += blockDim.x) {
+      broken |= !isfinite(pixels[k]);
+      if (i < size) out[i] = status == CSGAN_FRAME_INVALID_INPUT ? NAN : pixels[k];
+    }
   }
   return broken;
 }
@@ -63,22 +73,23 @@ __device__ __forceinline__ void block_end_frame(float* frame, const FrameLayout&
   if (batch.next_state) batch.next_state[index * layout.state_size] = status == CSGAN_FRAME_OK;
 }
 
-__device__ __forceinline__ float resample(const Elementwise& op, const float* src, uint32_t i) {
-  const uint32_t channel = i % op.dst.channels;
-  const uint32_t position = i / op.dst.channels;
-  const size_t row_taps = size_t{position / op.dst.width} * op.taps.y;
+template <int N>
+__device__ __forceinline__ Floats<N> resample(const Elementwise& op, const float* src, uint32_t i) {
+  const uint32_t position = op.dst_channels.quotient(i);
+  const size_t row_taps = size_t{op.dst_width.quotient(position)} * op.taps.y;
   const size_t column_taps =
-      static_cast<size_t>(op.dst.height) * op.taps.y + size_t{position % op.dst.width} * op.taps.x;
-  float sum = 0;
+      size_t{op.dst_height} * op.taps.y + size_t{op.dst_width.remainder(position)} * op.taps.x;
+  src += op.dst_channels.remainder(i);
+  Floats<N> sum{};
 #pragma unroll 1
   for (size_t y = row_taps; y < row_taps + op.taps.y; ++y) {
-    const float* row = src + __ldg(op.table + y) * op.src.width * op.src.channels + channel;
-    float row_sum = 0;
+    const float* row = src + __ldg(op.table + y) * op.src.width * op.src.channels;
+    Floats<N> row_sum{};
 #pragma unroll 2
     for (size_t x = column_taps; x < column_taps + op.taps.x; ++x) {
-      row_sum += __ldg(op.weight + x) * row[__ldg(op.table + x) * op.src.channels];
+      row_sum.add(load<N>(row + __ldg(op.table + x) * op.src.channels), __ldg(op.weight + x));
     }
-    sum += __ldg(op.weight + y) * row_sum;
+    sum.add(row_sum, __ldg(op.weight + y));
   }
   return sum;
 }
@@ -95,17 +106,26 @@ __device__ __forceinline__ float channelwise(const Elementwise& op, const float*
   return sum;
 }
 
-// What element i of dst is before its epilogue.
-__device__ __forceinline__ float element_product(const Step& step, const float* frame, uint32_t i) {
+// What the N elements of dst from i on are before their epilogue. See has_whole_quads.
+template <int N>
+__device__ __forceinline__ Floats<N> element_product(const Step& step, const float* frame,
+                                                     uint32_t i) {
   const Elementwise& op = step.elementwise;
-  if (step.kind == Kind::kResample) return resample(op, frame + step.src, i);
-  if (step.kind == Kind::kChannelwise) return channelwise(op, frame + step.src, i);
-  if (step.kind == Kind::kGather) {
-    const int32_t from = __ldg(op.table + i);
-    return from < 0 ? 0.0f : frame[step.src + from];
+  if (step.kind == Kind::kResample) return resample<N>(op, frame + step.src, i);
+  if constexpr (N == 1) {
+    if (step.kind == Kind::kChannelwise) return {channelwise(op, frame + step.src, i)};
+    if (step.kind == Kind::kGather) {
+      const int32_t from = __ldg(op.table + i);
+      return {from < 0 ? 0.0f : frame[step.src + from]};
+    }
   }
-  if (step.src == kNone) return 0.0f;
-  return frame[step.src + i] * (op.weight ? __ldg(op.weight + op.weight_period.remainder(i)) : 1);
+  if (step.src == kNone) return {};
+  Floats<N> values = load<N>(frame + step.src + i);
+  if (!op.weight) return values;
+  const Floats<N> weights = load_periodic<N>(op.weight, op.weight_period, i);
+#pragma unroll
+  for (int k = 0; k < N; ++k) values[k] *= weights[k];
+  return values;
 }
 
 __device__ __forceinline__ void adam(const Team& team, const Step& step, uint32_t i) {
@@ -134,19 +154,22 @@ __device__ __forceinline__ bool repeats(const LoopEnd& loop, int32_t limit, uint
 }
 
 // One thread reads and writes each element, which is what lets dst be an input too.
+template <int N>
 __device__ __forceinline__ void team_elementwise(const Team& team, const Step& step) {
   const float* frame = team.workspace;
 #pragma unroll 1
-  for (uint32_t i = team.rank * blockDim.x + threadIdx.x; i < step.size;
-       i += team.size * blockDim.x) {
-    if (step.kind == Kind::kAdam) {
+  for (uint32_t i = N * (team.rank * blockDim.x + threadIdx.x); i < step.size;
+       i += N * team.size * blockDim.x) {
+    if (N == 1 && step.kind == Kind::kAdam) {
       adam(team, step, i);
-    } else if (step.kind == Kind::kSelect) {
+    } else if (N == 1 && step.kind == Kind::kSelect) {
       if (frame[step.elementwise.aux[0]] < frame[step.elementwise.aux[1]]) {
         team.store(step.output.dst + i, frame[step.src + i]);
       }
     } else {
-      store_output(team, step.output, i, element_product(step, frame, i), bias_of(step.output, i));
+      const Operands<N> operands = load_operands<N>(team, step.output, i);
+      const Floats<N> bias = bias_of<N>(step.output, i);
+      store_output(team, step.output, i, element_product<N>(step, frame, i), bias, operands);
     }
   }
 }
@@ -184,16 +207,22 @@ __device__ __forceinline__ void team_run_step(const Team& team, const Step& step
     float sum = 0;
     for (uint32_t i = threadIdx.x; i < step.size; i += blockDim.x) sum += src[i] * src[i];
     sum = block_sum(sum, scratch);
-    if (threadIdx.x == 0) store_output(team, step.output, 0, sum, bias_of(step.output, 0));
+    if (threadIdx.x != 0) return;
+    store_output(team, step.output, 0, {sum}, bias_of<1>(step.output, 0),
+                 load_operands<1>(team, step.output, 0));
   } else if (step.kind == Kind::kFlag) {
     if (threadIdx.x == 0 && state.status == CSGAN_FRAME_OK &&
         !(frame[step.src] <= frame[step.elementwise.aux[0]])) {
       state.status = step.elementwise.count;
     }
+  } else if (step.kind == Kind::kBegin) {
+    block_begin_frame(frame, layout, batch, index, scratch);
+  } else if (step.kind == Kind::kEnd) {
+    block_end_frame(frame, layout, batch, index, scratch);
   } else if (step.kind > Kind::kSnapshot) {
     block_exchange(frame, step, layout, batch, index);
   } else if (step.kind != Kind::kSnapshot) {
-    team_elementwise(team, step);
+    team_elementwise<1>(team, step);
   } else if (batch.history) {
     block_export_image(frame + step.src, step.size, state.status,
                        batch.history + (index * layout.snapshots + state.snapshots) * step.size);

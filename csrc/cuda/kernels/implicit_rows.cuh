@@ -1,9 +1,8 @@
-// Reads the rows of a Product's left matrix straight from the src image, a quad (four consecutive
-// values of the depth) at a time. Coordinates are unsigned: a negative one wraps around, so one
-// comparison checks both borders.
+// Reads the rows of a Product's left matrix straight from the src image, a quad at a time.
+// Coordinates are unsigned: a negative one wraps around, so one comparison checks both borders.
 #pragma once
 
-#include "cuda/kernels/intrinsics.cuh"
+#include "cuda/kernels/floats.cuh"
 #include "cuda/steps.h"
 
 namespace csgan::cuda {
@@ -56,51 +55,81 @@ __device__ __forceinline__ Place displacement(const Product& product, const Phas
   return {(y * product.src_width + x - tap) * product.channels.value + depth, y, x};
 }
 
-__device__ __forceinline__ bool is_inside(const Product& product, const Place& origin,
-                                          const Place& move) {
-  return origin.y + move.y < product.src_height && origin.x + move.x < product.src_width;
+// Tiles are numbered by (rows, phase, columns), so that blocks which run together read the same
+// part of src.
+struct TileNumber {
+  uint32_t row;
+  uint32_t phase;  // among all the program's
+  uint32_t column;
+};
+
+__device__ __forceinline__ TileNumber split_tile_number(const Product& product,
+                                                        const Divisor& column_tiles,
+                                                        uint32_t number) {
+  const uint32_t band = column_tiles.quotient(number);
+  return {product.phases.quotient(band), product.first_phase + product.phases.remainder(band),
+          column_tiles.remainder(number)};
 }
 
-// `Aligned` is for quads below Phase::vector_quads. Any other quad, even one past the end of the
-// depth, is read value by value.
+// Where one quad of each of several rows lies. `Aligned` is Product::aligned; without it, a quad
+// is read value by value. Any quad may be asked for, even one past the depth.
 template <bool Aligned, int Rows>
-__device__ __forceinline__ void load_quads(const float* workspace, const Product& product,
-                                           const Phase& phase, const Place (&origins)[Rows],
-                                           uint32_t quad, float4 (&out)[Rows]) {
-  if constexpr (Aligned) {
-    const Place move = displacement(product, phase, 4 * quad);
+class QuadSources {
+ public:
+  __device__ __forceinline__ void locate(const Product& product, const Phase& phase,
+                                         const Place (&origins)[Rows], uint32_t quad) {
 #pragma unroll
-    for (int r = 0; r < Rows; ++r) {
-      out[r] = is_inside(product, origins[r], move)
-                   ? *reinterpret_cast<const float4*>(workspace + (origins[r].index + move.index))
-                   : float4{0, 0, 0, 0};
-    }
-  } else {
-    float values[Rows][4];
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
+    for (int k = 0; k < kLoads; ++k) {
       const Place move = displacement(product, phase, 4 * quad + k);
+      const uint32_t height = 4 * quad + k < phase.depth ? product.src_height : 0;
 #pragma unroll
       for (int r = 0; r < Rows; ++r) {
-        values[r][k] = 4 * quad + k < phase.depth && is_inside(product, origins[r], move)
-                           ? workspace[origins[r].index + move.index]
-                           : 0.0f;
+        const bool inside =
+            origins[r].y + move.y < height && origins[r].x + move.x < product.src_width;
+        indices_[r][k] = inside ? int32_t(origins[r].index + move.index) & INT32_MAX : -1;
       }
     }
+  }
+
+  __device__ __forceinline__ void read(const float* workspace, Quad (&out)[Rows]) const {
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
-      out[r] = {values[r][0], values[r][1], values[r][2], values[r][3]};
+      if constexpr (Aligned) {
+        out[r] = indices_[r][0] >= 0 ? load<4>(workspace + indices_[r][0]) : Quad{};
+      } else {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) out[r][k] = indices_[r][k] >= 0 ? workspace[indices_[r][k]] : 0;
+      }
     }
   }
+
+ private:
+  static constexpr int kLoads = Aligned ? 1 : 4;
+  int32_t indices_[Rows][kLoads];  // negative for a zero
+};
+
+template <int Rows>
+__device__ __forceinline__ void load_quads(const float* workspace, const Product& product,
+                                           const Phase& phase, const Place (&origins)[Rows],
+                                           uint32_t quad, Quad (&out)[Rows]) {
+  const auto load_from = [&](auto sources) {
+    sources.locate(product, phase, origins, quad);
+    sources.read(workspace, out);
+  };
+  product.aligned ? load_from(QuadSources<true, Rows>{}) : load_from(QuadSources<false, Rows>{});
 }
 
-__device__ __forceinline__ float4 as_floats(const uint4& chunk) {
-  return {__uint_as_float(chunk.x), __uint_as_float(chunk.y), __uint_as_float(chunk.z),
-          __uint_as_float(chunk.w)};
-}
-
-__device__ __forceinline__ float add_dot(float sum, const float4& a, const float4& b) {
-  return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+// An aligned load of a ragged last quad brings whatever follows src, which may be NaN. This is
+// apart from the load so that the load can stay in flight.
+template <int Rows>
+__device__ __forceinline__ void clear_past_depth(const Phase& phase, uint32_t quad,
+                                                 Quad (&quads)[Rows]) {
+  if (phase.depth % 4 == 0 || quad != phase.depth / 4) return;
+#pragma unroll
+  for (int r = 0; r < Rows; ++r) {
+#pragma unroll
+    for (uint32_t k = 1; k < 4; ++k) quads[r][k] = k < phase.depth % 4 ? quads[r][k] : 0;
+  }
 }
 
 }  // namespace csgan::cuda

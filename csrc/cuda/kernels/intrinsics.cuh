@@ -19,17 +19,19 @@ __device__ __forceinline__ uint4* shared_memory() {
   return dynamic_shared;
 }
 
-__device__ __forceinline__ void prefetch(const void* global) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(__cvta_generic_to_global(global)));
+// Lets later kernels start, so that they have their indices and first weights ready in time.
+__device__ __forceinline__ void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
 }
 
-// Waits until the previous kernel's writes are visible, then lets the next kernel start loading.
-// A kernel that may overlap its predecessor calls this, in every thread, before it touches the
-// workspace or returns. It does nothing in an ordinary launch.
+// Waits until the previous kernel's writes are visible. A kernel that may overlap its predecessor
+// calls this, in every thread, before it touches the workspace or returns; so all earlier kernels
+// have ended too. It does nothing in an ordinary launch.
 __device__ __forceinline__ void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
@@ -80,7 +82,7 @@ __device__ __forceinline__ void mma_m16n8k8(float (&c)[4], uint32_t a0, uint32_t
       : "r"(a0), "r"(a1), "r"(b0));
 }
 
-__device__ constexpr bool has_mma_m16n8k16() {
+__device__ constexpr bool has_sm_80_mma() {
 #if __CUDA_ARCH__ >= 800
   return true;
 #else
@@ -93,6 +95,21 @@ __device__ __forceinline__ void mma_m16n8k16(float (&c)[4], uint32_t a0, uint32_
 #if __CUDA_ARCH__ >= 800
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+#else
+  __trap();
+#endif
+}
+
+// The same in TF32, which reads the top 19 bits of each float, and needs sm_80. a0, a1 and b0 are
+// at depth t, and a2, a3 and b1 at depth t + 4.
+__device__ __forceinline__ void mma_tf32(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2,
+                                         uint32_t a3, uint32_t b0, uint32_t b1) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
       "{%0,%1,%2,%3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));

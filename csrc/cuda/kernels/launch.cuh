@@ -3,10 +3,14 @@
 
 #include <cuda_runtime.h>
 
+#include "cuda/kernels/intrinsics.cuh"
 #include "cuda/runtime.h"
 #include "cuda/steps.h"
 
 namespace csgan::cuda {
+
+// The most that a kernel gets without asking.
+constexpr size_t kDefaultSharedBytes = 48 << 10;
 
 class LaunchConfig {
  public:
@@ -55,7 +59,9 @@ class LaunchConfig {
   cudaLaunchAttribute attributes_[2]{};
 };
 
-__device__ __forceinline__ uint32_t live_frames(const Workspace& workspace) {
+// Waits for the previous kernel, and gives the number of frames to work on.
+__device__ __forceinline__ uint32_t await_frames(const Workspace& workspace) {
+  await_previous_kernel();
   return workspace.always_full ? workspace.capacity : workspace.call->live_frames;
 }
 

@@ -1,5 +1,5 @@
-// The layers path's kernels for everything but tiled products. Grids are sized for a full
-// workspace, and the blocks that a smaller call does not need return at once.
+// The layers path's kernels for everything but tiled and tensor-core products. Grids are sized for
+// a full workspace, and the blocks that a smaller call does not need return at once.
 #include "cuda/kernels.h"
 #include "cuda/kernels/direct_product.cuh"
 #include "cuda/kernels/frame_steps.cuh"
@@ -8,48 +8,46 @@
 namespace csgan::cuda {
 namespace {
 
-constexpr size_t kBlockSumBytes = sizeof(float) * kLayerThreads / kWarpSize;
+// A block that has a large frame to itself needs this many threads to keep its loads in flight.
+constexpr int kLargeFrameThreads = 1024;
+constexpr uint32_t kLargeFramePixels = 8192;
+constexpr size_t kBlockSumBytes = sizeof(float) * kLargeFrameThreads / kWarpSize;
 
 __device__ __forceinline__ float* scratch() { return reinterpret_cast<float*>(shared_memory()); }
 
-__global__ void __launch_bounds__(kLayerThreads)
-    begin_kernel(const Workspace workspace, const FrameLayout layout, const Batch batch) {
-  if (blockIdx.x == 0 && threadIdx.x == 0) *workspace.call = {batch, batch.frames, kNone, 0};
-  block_begin_frame(workspace.frames + blockIdx.x * layout.size, layout, batch, blockIdx.x,
-                    scratch());
-}
-
-__global__ void __launch_bounds__(kLayerThreads)
-    end_kernel(const Workspace workspace, const FrameLayout layout, const Batch batch) {
-  block_end_frame(workspace.frames + blockIdx.x * layout.size, layout, batch, blockIdx.x,
-                  scratch());
-}
-
+template <int N>
 __global__ void __launch_bounds__(kLayerThreads, 4)
     elementwise_kernel(const Workspace workspace, const uint32_t frame_size, const Step step,
                        const Divisor blocks_per_frame) {
-  await_previous_kernel();
+  admit_next_kernel();
   const uint32_t frame = blocks_per_frame.quotient(blockIdx.x);
-  if (frame >= live_frames(workspace)) return;
+  if (frame >= await_frames(workspace)) return;
   const Team team{workspace.frames + frame * frame_size, blocks_per_frame.remainder(blockIdx.x),
                   blocks_per_frame.value, 1};
-  team_elementwise(team, step);
+  team_elementwise<N>(team, step);
 }
 
 // A block takes its frame through several small steps, for the price of one launch.
-__global__ void __launch_bounds__(kLayerThreads, 2)
+__global__ void __launch_bounds__(kLargeFrameThreads)
     block_steps_kernel(const Workspace workspace, const FrameLayout layout, const Step* program,
-                       const uint32_t count) {
+                       const uint32_t count, const Batch new_batch) {
+  admit_next_kernel();
   Step* steps = reinterpret_cast<Step*>(shared_memory());
+  Batch* batch = reinterpret_cast<Batch*>(steps + count);
   block_copy(program, count, steps);
-  await_previous_kernel();
-  if (blockIdx.x >= live_frames(workspace)) return;
+  if (new_batch.frames == 0) {
+    if (blockIdx.x >= await_frames(workspace)) return;
+    if (threadIdx.x == 0) *batch = workspace.call->batch;
+  } else if (threadIdx.x == 0) {
+    *batch = new_batch;
+    if (blockIdx.x == 0) *workspace.call = {new_batch, new_batch.frames, kNone, 0};
+  }
   const Team team{workspace.frames + blockIdx.x * layout.size, 0, 1, 1};
 #pragma unroll 1
   for (uint32_t index = 0; index < count; ++index) {
     __syncthreads();
-    team_run_step(team, steps[index], layout, workspace.call->batch, blockIdx.x,
-                  reinterpret_cast<float*>(steps + count));
+    team_run_step(team, steps[index], layout, *batch, blockIdx.x,
+                  reinterpret_cast<float*>(batch + 1));
   }
 }
 
@@ -57,6 +55,7 @@ __global__ void __launch_bounds__(kLayerThreads, 2)
 // passes find no live frames.
 __global__ void __launch_bounds__(kLayerThreads)
     loop_end_kernel(const Workspace workspace, const FrameLayout layout, const LoopEnd loop) {
+  admit_next_kernel();
   await_previous_kernel();
   CallState& call = *workspace.call;
   const uint32_t frames = call.live_frames;
@@ -82,23 +81,14 @@ template <int Index>
 __global__ void __launch_bounds__(kLayerThreads, 2)
     direct_product_kernel(const Workspace workspace, const uint32_t frame_size, const Step step,
                           const Phase* phases) {
-  const Phase phase = phases[phase_of_tile(step, blockIdx.x)];
-  await_previous_kernel();
-  block_direct_product<Index>({workspace.frames, 0, 1, 1}, step, phase, blockIdx.x,
-                              live_frames(workspace), frame_size, scratch());
+  admit_next_kernel();
+  const TileNumber number = split_tile_number(step.product, step.direct.column_tiles, blockIdx.x);
+  const Phase phase = phases[number.phase];
+  block_direct_product<Index>({workspace.frames, 0, 1, 1}, step, phase, number, workspace.capacity,
+                              frame_size, scratch(), [&] { return await_frames(workspace); });
 }
 
 }  // namespace
-
-void launch_begin(const LayerLaunch& launch, const Batch& batch) {
-  LaunchConfig(batch.frames, kLayerThreads, kBlockSumBytes, launch.stream)
-      .launch(begin_kernel, launch.workspace, launch.layout, batch);
-}
-
-void launch_end(const LayerLaunch& launch, const Batch& batch) {
-  LaunchConfig(batch.frames, kLayerThreads, kBlockSumBytes, launch.stream)
-      .launch(end_kernel, launch.workspace, launch.layout, batch);
-}
 
 void launch_loop_end(const LayerLaunch& launch, const LoopEnd& loop) {
   LaunchConfig(1, kLayerThreads, kBlockSumBytes, launch.stream)
@@ -106,20 +96,25 @@ void launch_loop_end(const LayerLaunch& launch, const LoopEnd& loop) {
       .launch(loop_end_kernel, launch.workspace, launch.layout, loop);
 }
 
-void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count) {
-  LaunchConfig(launch.workspace.capacity, kLayerThreads, count * sizeof(Step) + kBlockSumBytes,
-               launch.stream)
-      .overlap(launch.overlap)
-      .launch(block_steps_kernel, launch.workspace, launch.layout, device_steps, count);
+void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count,
+                        const Batch& batch) {
+  const bool begins = batch.frames > 0;
+  LaunchConfig(begins ? batch.frames : launch.workspace.capacity,
+               launch.layout.pixel_count < kLargeFramePixels ? kLayerThreads : kLargeFrameThreads,
+               count * sizeof(Step) + sizeof(Batch) + kBlockSumBytes, launch.stream)
+      .overlap(launch.overlap && !begins)
+      .launch(block_steps_kernel, launch.workspace, launch.layout, device_steps, count, batch);
 }
 
 void launch_elementwise(const LayerLaunch& launch, const Step& step) {
   // A lone frame wants the most threads. A batch has enough, and fewer blocks cost less to start.
-  const size_t elements = kLayerThreads * (launch.workspace.capacity == 1 ? 1 : 4);
-  const size_t blocks = divide_up(step.size, elements);
+  const size_t turns = launch.workspace.capacity == 1 ? 1 : 2;
+  const bool quads = has_whole_quads(step);
+  const size_t blocks = divide_up(step.size, kLayerThreads * turns * (quads ? 4 : 1));
   LaunchConfig(blocks * launch.workspace.capacity, kLayerThreads, 0, launch.stream)
       .overlap(launch.overlap)
-      .launch(elementwise_kernel, launch.workspace, launch.layout.size, step, Divisor::of(blocks));
+      .launch(quads ? elementwise_kernel<4> : elementwise_kernel<1>, launch.workspace,
+              launch.layout.size, step, Divisor::of(blocks));
 }
 
 void launch_direct_product(const LayerLaunch& launch, const Step& step) {

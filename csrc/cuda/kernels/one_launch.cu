@@ -21,13 +21,18 @@ __device__ __forceinline__ void sync_team(const Team& team) {
   }
 }
 
+__device__ __forceinline__ bool only_exports(const Step& step) {
+  return step.kind == Kind::kSnapshot || step.kind == Kind::kKeep || step.kind == Kind::kEnd;
+}
+
 __device__ __forceinline__ void team_product(const Team& team, const Step& step,
                                              const Phase* phases, float* partials) {
 #pragma unroll 1
   for (uint32_t tile = team.rank; tile < step.direct.tiles; tile += team.size) {
     if (tile != team.rank) __syncthreads();
-    block_direct_product<kAnyThreadTile>(team, step, phases[phase_of_tile(step, tile)], tile, 1, 0,
-                                         partials);
+    const TileNumber number = split_tile_number(step.product, step.direct.column_tiles, tile);
+    block_direct_product<kAnyThreadTile>(team, step, phases[number.phase], number, 1, 0, partials,
+                                         [] { return 1u; });
   }
 }
 
@@ -54,14 +59,13 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
 
   block_copy(program.steps, program.step_count, steps);
   block_copy(program.phases, program.phase_count, phases);
-  block_begin_frame(frame, layout, batch, index, scratch);
-  // After this barrier every block of the cluster is running, so its memory may be written.
-  sync_team(team);
+  __syncthreads();
 
   uint64_t passes = 0;
   uint32_t steps_run = 0;
   // Every block of a cluster does the small steps for itself, which needs only its own barrier. The
-  // blocks then drift apart, and have to meet again before one writes to another's memory.
+  // blocks then drift apart, and have to meet again before one writes to another's memory. The
+  // first step is a small one, so all are running by then.
   bool drifted = false;
   for (uint32_t next = 0; next < program.step_count;) {
     const Step& step = steps[next++];
@@ -84,12 +88,11 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
     const Team crew = alone ? Team{frame, 0, 1, 1} : team;
     if (step.kind == Kind::kProduct) {
       team_product(team, step, phases, scratch);
-    } else if (team.rank == 0 || (step.kind != Kind::kSnapshot && step.kind != Kind::kKeep)) {
+    } else if (team.rank == 0 || !only_exports(step)) {
       team_run_step(crew, step, layout, batch, index, scratch);
     }
     sync_team(crew);
   }
-  if (team.rank == 0) block_end_frame(frame, layout, batch, index, scratch);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ float* in_block(uint32_t rank, float* shared);
 namespace csgan::cuda {
 
 uint4* shared_memory();
-inline void prefetch(const void* global) { *static_cast<const volatile char*>(global); }
+inline void admit_next_kernel() {}
 void await_previous_kernel();
 uint32_t cluster_rank();
 void sync_cluster(const char* file = __builtin_FILE(), int line = __builtin_LINE());
@@ -22,9 +22,11 @@ inline void store_in_block(uint32_t rank, float* shared, float value) {
 }
 uint32_t pack_halves(float low, float high);
 void mma_m16n8k8(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t b0);
-bool has_mma_m16n8k16();
+bool has_sm_80_mma();
 void mma_m16n8k16(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
                   uint32_t b1);
+void mma_tf32(float (&c)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3, uint32_t b0,
+              uint32_t b1);
 
 }  // namespace csgan::cuda
 
