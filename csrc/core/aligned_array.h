@@ -12,6 +12,7 @@
 namespace csgan {
 
 constexpr size_t kCacheLine = 64;
+constexpr size_t kCacheLineFloats = kCacheLine / sizeof(float);
 
 constexpr size_t divide_up(size_t value, size_t unit) { return (value + unit - 1) / unit; }
 constexpr size_t round_up(size_t value, size_t unit) { return divide_up(value, unit) * unit; }

@@ -9,7 +9,9 @@ namespace csgan {
 
 // The floats between two frames of a buffer: an odd number of cache lines, so that the same
 // element of neighbouring frames falls in different sets of a cache.
-constexpr size_t frame_stride(size_t size) { return round_up(size, 16) | 16; }
+constexpr size_t frame_stride(size_t size) {
+  return round_up(size, kCacheLineFloats) | kCacheLineFloats;
+}
 
 // In floats, for one frame. Every number is a multiple of 16. For G frames at once, frame f of
 // buffer b can sit at `offsets[b] * G + f * strides[b]` or at `f * size + offsets[b]`.

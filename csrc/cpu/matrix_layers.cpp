@@ -75,7 +75,7 @@ class MatrixLayer final : public Layer {
 
  private:
   static constexpr size_t kMostSlices = 16;
-  static constexpr size_t kRowUnit = 8, kColumnUnit = 16;  // a tile's rows, and a cache line
+  static constexpr size_t kRowUnit = 8;  // a tile's rows
 
   void run_dense(const Call& call) const {
     call.share_range(rows_, kRowUnit, [&](Range rows, float*) {
@@ -87,7 +87,7 @@ class MatrixLayer final : public Layer {
   }
 
   void run_transposed(const Call& call) const {
-    call.share_range(length_, kColumnUnit, [&](Range columns, float*) {
+    call.share_range(length_, kCacheLineFloats, [&](Range columns, float*) {
       kernels_.combine({matrix_ + columns.begin, rows_, length_},
                        {call.src, call.frames, short_stride_}, columns.size(), 1, nullptr,
                        {call.out.dst + columns.begin, call.frames, long_stride_});
@@ -113,7 +113,7 @@ class MatrixLayer final : public Layer {
     if (call.parts == 1) return run_data_step(kernels_, step);
     call.share_range(rows_, kRowUnit,
                      [&](Range rows, float*) { find_misfit(kernels_, step, rows); });
-    call.share_range(length_, kColumnUnit,
+    call.share_range(length_, kCacheLineFloats,
                      [&](Range columns, float*) { correct(kernels_, step, {0, rows_}, columns); });
   }
 

@@ -31,10 +31,9 @@ class RowLayer final : public Layer {
   }
 
   void run(const Call& call) const override {
-    call.share_range(filter_.outputs, kCacheLine / sizeof(float),
-                     [&](Range outputs, float* scratch) {
-                       run_outputs(call, outputs, reinterpret_cast<Entry*>(scratch));
-                     });
+    call.share_range(filter_.outputs, kCacheLineFloats, [&](Range outputs, float* scratch) {
+      run_outputs(call, outputs, reinterpret_cast<Entry*>(scratch));
+    });
   }
 
  private:
@@ -114,7 +113,7 @@ RowMatrix::RowMatrix(const Kernels& kernels, const Filter& filter, RowForm form,
       rows{filter.weight, filter.inputs * filter.outputs / length, length} {
   const bool as_in_file = (form == RowForm::kByInputs) == filter.transposed;
   if (as_in_file && (in_place || length % kernels.lanes == 0)) return;
-  const size_t stride = round_up(length, kCacheLine / sizeof(float));
+  const size_t stride = round_up(length, kCacheLineFloats);
   copy = AlignedArray<float>::streamed(rows.count * stride);
   const size_t row_step = as_in_file ? length : 1, column_step = as_in_file ? 1 : rows.count;
   // A few columns at a time, so that transposing uses the whole of each cache line that it reads.

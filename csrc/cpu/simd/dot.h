@@ -251,9 +251,10 @@ inline void stream_step(Strided<const float> matrix, size_t length, const float*
       }
       each([&](int part, size_t at) { store_up_to(out + at, totals[part], count); });
     };
-    constexpr size_t kLine = kCacheLine / sizeof(float);
     size_t index = 0;
-    for (; index + kLine <= length; index += kLine) step(index, Int<kLine / kLanes>{}, kLanes);
+    for (; index + kCacheLineFloats <= length; index += kCacheLineFloats) {
+      step(index, Int<kCacheLineFloats / kLanes>{}, kLanes);
+    }
     for (; index < length; index += kLanes) step(index, Int<1>{}, length - index);
     if (last) return;
     float products[16];
