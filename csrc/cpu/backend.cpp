@@ -2,7 +2,6 @@
 #include "core/backend.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "core/error.h"
 #include "core/self_test.h"
@@ -108,9 +107,8 @@ class CpuContext final : public Context {
 
 class CpuModel final : public Model {
  public:
-  CpuModel(const Kernels& kernels, const Program& program, size_t shuffle)
-      : name_(shuffle ? join(kernels.name, "/", shuffle) : kernels.name),
-        plan_(kernels, program, shuffle) {}
+  CpuModel(const KernelsOption& option, const Program& program)
+      : name_(option.name()), plan_(option.kernels, program, option.shuffle) {}
 
   std::unique_ptr<Context> create_context(const csgan_context_options& options) const override {
     constexpr int32_t kMaxThreads = 1024;
@@ -131,14 +129,7 @@ std::unique_ptr<Model> create_model(const Program& program, const csgan_model_op
     fail(CSGAN_ERROR_ARGUMENT, "half precision needs the CUDA device; the CPU runs in float32");
   }
   const FlushDenormals flush;
-  // "avx2/7" asks for a shuffled plan. Any other ending stays in the name, and is refused with it.
-  std::string name = options.kernels;
-  const size_t slash = std::min(name.find('/'), name.size());
-  size_t shuffle = 0;
-  const char* const end = name.data() + name.size();
-  if (slash < name.size() && std::from_chars(&name[slash + 1], end, shuffle).ptr == end && shuffle)
-    name.resize(slash);
-  return std::make_unique<CpuModel>(choose_kernels(name), program, shuffle);
+  return std::make_unique<CpuModel>(KernelsOption::parse(options.kernels), program);
 }
 
 void gradient_step(const csgan_gradient_step_args& args) {

@@ -1,6 +1,8 @@
 // Finds which instruction sets this processor runs.
 #include "cpu/kernels.h"
 
+#include <algorithm>
+#include <charconv>
 #include <cstdlib>
 
 #include "core/error.h"
@@ -40,6 +42,20 @@ const Kernels& choose_kernels(const std::string& name) {
   }
   fail(CSGAN_ERROR_ARGUMENT, name.empty() ? "CSGAN_CPU_KERNELS" : "kernels", " is '", wanted,
        "', but this processor runs: ", names);
+}
+
+// Any ending but a positive number stays in the name, and is refused with it.
+KernelsOption KernelsOption::parse(std::string text) {
+  const size_t slash = std::min(text.find('/'), text.size());
+  size_t shuffle = 0;
+  const char* const end = text.data() + text.size();
+  if (slash < text.size() && std::from_chars(&text[slash + 1], end, shuffle).ptr == end && shuffle)
+    text.resize(slash);
+  return {choose_kernels(text), shuffle};
+}
+
+std::string KernelsOption::name() const {
+  return shuffle ? join(kernels.name, "/", shuffle) : kernels.name;
 }
 
 }  // namespace csgan::cpu

@@ -184,4 +184,13 @@ std::vector<const Kernels*> available_kernels();
 // An empty name takes the environment's CSGAN_CPU_KERNELS, or else the fastest.
 const Kernels& choose_kernels(const std::string& name);
 
+// A model's `kernels` option: a name for choose_kernels, or "avx2/7" for the Plan's shuffle 7.
+struct KernelsOption {
+  static KernelsOption parse(std::string text);
+  std::string name() const;
+
+  const Kernels& kernels;
+  size_t shuffle;
+};
+
 }  // namespace csgan::cpu
