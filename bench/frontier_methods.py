@@ -5,7 +5,6 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import frontier_deepinv
 import networks
 import numpy as np
 import onnx
@@ -96,6 +95,8 @@ def _bundled(workshop: Workshop, decoder: pycsgan.Decoder) -> Method:
 
 
 def _deepinv(workshop: Workshop, matrix: np.ndarray) -> Method:
+    import frontier_deepinv  # The other methods are tested where deepinv is not installed.
+
     checkpoint = workshop.folder / "training" / "deepinv" / "checkpoint"
     network, history = frontier_deepinv.trained(workshop.task, matrix, checkpoint)
     name = f"deepinv, trained {history.cpu_seconds / 60:.2g} min"
