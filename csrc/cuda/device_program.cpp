@@ -100,6 +100,7 @@ class Translator {
     layout.residual = offset(program_.residual);
     layout.state = uint32_t(plan_.size + misfit_size);
     layout.stop = layout.state + sizeof(FrameState) / sizeof(float);
+    layout.zeros = layout.state + 4;
     layout.size = layout.state + kAlignment;
     layout.reading_count = uint32_t(program_.reading_count());
     layout.pixel_count = uint32_t(program_.pixel_count());
@@ -253,6 +254,7 @@ class Translator {
     Product& product = packed->second;
     if (is_new) {
       product = plan_product(window, target_.phases);
+      product.zeros = target_.layout.zeros;
       for (const Packing packing : {kPlainPacking, kSplitPacking}) {
         if (packing == kSplitPacking && !target_.device.has_tf32) continue;
         product.weights[packing] =

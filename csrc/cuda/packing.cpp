@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "core/error.h"
@@ -161,7 +162,16 @@ Product plan_product(const Window& window, std::vector<Phase>& phases) {
 }
 
 std::vector<float> pack_floats(const Window& window, const float* weights, Packing packing) {
-  return pack<float>(window, weights, packing, [](float weight) { return weight; });
+  if (packing == kPlainPacking) {
+    return pack<float>(window, weights, packing, [](float weight) { return weight; });
+  }
+  return pack<float>(window, weights, packing, [](float weight) {
+    uint32_t bits;
+    std::memcpy(&bits, &weight, sizeof bits);
+    bits = (bits + 1 + (bits >> 2 & 1)) & ~3u;
+    std::memcpy(&weight, &bits, sizeof bits);
+    return weight;
+  });
 }
 
 HalfWeights pack_halves(const Window& window, const float* weights) {

@@ -24,7 +24,8 @@ Product plan_product(const Window& window, std::vector<Phase>& phases);
 //   kSplitPacking  (stage, column, t): a stage is four quads, and a chunk is quad t of them
 //   kHalfPacking   (stage, column, t): a stage is eight quads, and a chunk is quads t and t + 4
 //
-// The last two end with room for the widest WarpTile to read past the last column.
+// Split weights are rounded to the 22 bits of their two parts, with ties to even. The last two end
+// with room for the widest WarpTile to read past the last column.
 std::vector<float> pack_floats(const Window& window, const float* weights, Packing packing);
 
 struct HalfWeights {

@@ -1,6 +1,7 @@
 #include "cuda/path_maker.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/self_test.h"
 #include "cuda/layer_path.h"
@@ -40,7 +41,9 @@ std::unique_ptr<Path> PathMaker::test(const Plan& plan, uint32_t capacity, Stagi
     CSGAN_CUDA_CHECK(cudaMemsetAsync(own_->frames(), kNanByte, bytes, stream_));
   }
   const auto decode = [&](const Job& job) {
-    path->run(staging.load(slice(job, program_.layout, 0, frames)), {stream_});
+    const Batch batch = staging.load(slice(job, program_.layout, 0, frames));
+    std::fill_n(batch.images, size_t{frames} * program_.layout.pixel_count, NAN);
+    path->run(batch, {stream_});
     CSGAN_CUDA_CHECK(cudaStreamSynchronize(stream_));
     staging.unload();
   };

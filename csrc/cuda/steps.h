@@ -71,6 +71,7 @@ struct Product {
   const uint4* weights[kPackingCount];  // null for kernels that may not run it
   float half_scale;  // undoes the power of two that centres the half weights in their range
   bool aligned;      // whether each quad is one 16-byte load, which may run past the depth
+  uint32_t zeros;    // FrameLayout::zeros of the first frame, which stands in for the padding
   int32_t first_phase;
   Divisor phases;
   Divisor channels;  // of src
@@ -189,11 +190,12 @@ struct FrameState {
 
 struct FrameLayout {
   uint32_t size;
-  uint32_t readings;  // these five are offsets
+  uint32_t readings;  // these six are offsets
   uint32_t image;
   uint32_t residual;
   uint32_t state;
-  uint32_t stop;  // where the one-launch kernel shares the host's request to stop
+  uint32_t stop;   // where the one-launch kernel shares the host's request to stop
+  uint32_t zeros;  // four of them
   uint32_t reading_count;
   uint32_t pixel_count;
   uint32_t state_size;  // for a warm start, as in Program

@@ -42,6 +42,8 @@ class SliceSums {
       columns_[c] = min(tile.first_column + column(c), product_.columns - 1);
     }
     prepare();
+#pragma unroll
+    for (int p = 0; p < kAhead; ++p) sources_[p].settle();
   }
 
   __device__ __forceinline__ void sum(const float* workspace) {
@@ -110,7 +112,7 @@ class SliceSums {
       const uint4* line = weights + size_t{quad(p)} * product_.columns;
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
-        chunks_[p][c] = quad(p) < phase_.quads() ? __ldg(line + columns_[c]) : uint4{0, 0, 0, 0};
+        chunks_[p][c] = quad(p) < phase_.quads() ? line[columns_[c]] : uint4{0, 0, 0, 0};
       }
     }
 #pragma unroll
@@ -142,7 +144,7 @@ class DirectOutput {
   }
 
   __device__ __forceinline__ void fetch(const Team& team, const Output& output, uint32_t rows) {
-    if (row_ < rows) operands_ = load_operands<1>(team, output, index_);
+    operands_ = load_operands<1>(team, output, index_, row_ < rows);
   }
 
   __device__ __forceinline__ void store(const Team& team, const Output& output, uint32_t rows,
@@ -182,12 +184,14 @@ __device__ __forceinline__ void block_direct_product(const Team& team, const Ste
   tile.first_row = number.row << tile.row_bits;
   tile.first_column = number.column << tile.column_bits;
 
+  // In one launch there is no wait to fill, and no register to spare.
+  constexpr bool kLooksAhead = Index != kAnyThreadTile;
   DirectOutput output(step, phase, tile, threadIdx.x, frame_size);
   uint32_t rows;
   const auto sum_with = [&](auto sums) {
     rows = await() * phase.positions.value;
     if (tile.first_row >= rows) return;
-    output.fetch(team, step.output, rows);
+    if (kLooksAhead) output.fetch(team, step.output, rows);
     sums.sum(team.workspace);
     sums.spill(tile, partials);
   };
@@ -208,11 +212,12 @@ __device__ __forceinline__ void block_direct_product(const Team& team, const Ste
   const uint32_t outputs = 1u << (tile.row_bits + tile.column_bits);
   const uint32_t warp_slices = 1u << (layout.slice_bits - tile.lane_slice_bits);
 #pragma unroll 1
-  for (uint32_t i = threadIdx.x;;) {
+  for (uint32_t i = threadIdx.x; i < outputs; i += blockDim.x) {
+    if (!kLooksAhead || i != threadIdx.x) {
+      output = DirectOutput(step, phase, tile, i, frame_size);
+      output.fetch(team, step.output, rows);
+    }
     output.store(team, step.output, rows, partials + i, outputs, warp_slices);
-    if ((i += blockDim.x) >= outputs) return;
-    output = DirectOutput(step, phase, tile, i, frame_size);
-    output.fetch(team, step.output, rows);
   }
 }
 

@@ -99,9 +99,9 @@ struct Operands {
 // `index` counts from the start of a buffer's first frame.
 template <int N>
 __device__ __forceinline__ Operands<N> load_operands(const Team& team, const Output& output,
-                                                     uint32_t index) {
+                                                     uint32_t index, bool wanted = true) {
   const auto read = [&](int32_t buffer) {
-    return buffer == kNone ? Floats<N>{} : load<N>(team.workspace + (index + buffer));
+    return wanted && buffer != kNone ? load<N>(team.workspace + (index + buffer)) : Floats<N>{};
   };
   return {read(output.addend), read(output.gate), read(output.residual)};
 }

@@ -30,6 +30,7 @@ __device__ __forceinline__ void block_begin_frame(float* frame, const FrameLayou
     if (!(fabsf(reading) <= kMaxReading)) invalid = 1;
     frame[layout.readings + i] = reading;
   }
+  if (threadIdx.x < 4) frame[layout.zeros + threadIdx.x] = 0;
   invalid = block_sum(invalid, scratch);
   if (threadIdx.x == 0) {
     state_of(frame, layout) = {invalid > 0 ? CSGAN_FRAME_INVALID_INPUT : CSGAN_FRAME_OK, 0};

@@ -86,26 +86,35 @@ class QuadSources {
       for (int r = 0; r < Rows; ++r) {
         const bool inside =
             origins[r].y + move.y < height && origins[r].x + move.x < product.src_width;
-        indices_[r][k] = inside ? int32_t(origins[r].index + move.index) & INT32_MAX : -1;
+        indices_[r][k] = inside ? origins[r].index + move.index : product.zeros;
       }
     }
+  }
+
+  // Every index is below 2^31. Checking that makes the compiler compute them here, where it would
+  // otherwise put the work off until they are used.
+  __device__ __forceinline__ void settle() const {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < Rows * kLoads; ++i) bits |= indices_[i / kLoads][i % kLoads];
+    if (bits > INT32_MAX) __trap();
   }
 
   __device__ __forceinline__ void read(const float* workspace, Quad (&out)[Rows]) const {
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
       if constexpr (Aligned) {
-        out[r] = indices_[r][0] >= 0 ? load<4>(workspace + indices_[r][0]) : Quad{};
+        out[r] = load<4>(workspace + indices_[r][0]);
       } else {
 #pragma unroll
-        for (int k = 0; k < 4; ++k) out[r][k] = indices_[r][k] >= 0 ? workspace[indices_[r][k]] : 0;
+        for (int k = 0; k < 4; ++k) out[r][k] = workspace[indices_[r][k]];
       }
     }
   }
 
  private:
   static constexpr int kLoads = Aligned ? 1 : 4;
-  int32_t indices_[Rows][kLoads];  // negative for a zero
+  uint32_t indices_[Rows][kLoads];
 };
 
 template <int Rows>

@@ -28,7 +28,8 @@ __device__ __forceinline__ void admit_next_kernel() {
 
 // Waits until the previous kernel's writes are visible. A kernel that may overlap its predecessor
 // calls this, in every thread, before it touches the workspace or returns; so all earlier kernels
-// have ended too. It does nothing in an ordinary launch.
+// have ended too. It does nothing in an ordinary launch. The compiler may move an __ldg after it,
+// so loads that are meant to come first are plain ones.
 __device__ __forceinline__ void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -12,7 +12,7 @@
 namespace csgan::cuda {
 
 // Float32 from three TF32 products (Ootomo and Yokota, 2022). A value is the sum of a high and a
-// low part of 11 bits each, and only low times low, at most 2^-22 of the term, is left out.
+// low part of 11 bits each, and only low times low, at most 2^-21 of the term, is left out.
 struct SplitMath {
   static constexpr Packing kPacking = kSplitPacking;
   static constexpr int kQuads = 1;
@@ -23,16 +23,11 @@ struct SplitMath {
   };
 
   static __device__ __forceinline__ Operand of_row(const Quad (&quads)[kQuads]) {
-    Operand parts;
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      parts.high[k] = (__float_as_uint(quads[0][k]) + 0x1000) & 0xffffe000;
-      parts.low[k] = __float_as_uint(quads[0][k] - __uint_as_float(parts.high[k]));
-    }
-    return parts;
+    return split(quads[0], 0x1000);
   }
+  // Weights were rounded to 22 bits when they were packed, so cutting them loses nothing.
   static __device__ __forceinline__ Operand of_column(const uint4& chunk) {
-    return of_row({as_quad(chunk)});
+    return split(as_quad(chunk), 0);
   }
 
   // Tensor cores round their sums towards zero, which over a long depth would add up to a bias. So
@@ -49,6 +44,17 @@ struct SplitMath {
     add(upper.high, lower.high, column.high);
 #pragma unroll
     for (int k = 0; k < 4; ++k) sums[k] += stage[k];
+  }
+
+ private:
+  static __device__ __forceinline__ Operand split(const Quad& quad, uint32_t rounding) {
+    Operand parts;
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      parts.high[k] = (__float_as_uint(quad[k]) + rounding) & 0xffffe000;
+      parts.low[k] = __float_as_uint(quad[k] - __uint_as_float(parts.high[k]));
+    }
+    return parts;
   }
 };
 

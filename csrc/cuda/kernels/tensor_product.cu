@@ -38,7 +38,7 @@ class WarpSums {
   __device__ __forceinline__ void fetch_weights(const Product& product, uint32_t stage) {
     const uint4* at = weights_ + size_t{4 * stage} * product.columns;
 #pragma unroll
-    for (int c = 0; c < kAcross; ++c) chunks_[c] = __ldg(at + c * kWarpSize);
+    for (int c = 0; c < kAcross; ++c) chunks_[c] = at[c * kWarpSize];
   }
 
   // Takes every `stride`-th stage. The weights of the first must have been fetched.
@@ -48,11 +48,10 @@ class WarpSums {
     fetch_rows(workspace, product, phase, stage);
 #pragma unroll 1
     while (stage < end) {
-      typename Math::Operand rows[kMyRows];
-      uint4 chunks[kAcross];
+      typename Math::Operand rows[kMyRows], columns[kAcross];
       convert_rows(phase, stage, rows);
 #pragma unroll
-      for (int c = 0; c < kAcross; ++c) chunks[c] = chunks_[c];
+      for (int c = 0; c < kAcross; ++c) columns[c] = Math::of_column(chunks_[c]);
       stage += stride;
       if (stage < end) {
         fetch_weights(product, stage);
@@ -60,10 +59,9 @@ class WarpSums {
       }
 #pragma unroll
       for (int c = 0; c < kAcross; ++c) {
-        const typename Math::Operand column = Math::of_column(chunks[c]);
 #pragma unroll
         for (int r = 0; r < kMyRows; r += 2) {
-          Math::multiply(sums_[r / 2][c], rows[r], rows[r + 1], column);
+          Math::multiply(sums_[r / 2][c], rows[r], rows[r + 1], columns[c]);
         }
       }
     }

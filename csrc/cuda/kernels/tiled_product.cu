@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kLayerThreads, Rows* Columns > 128 * 64 ? 1 : 
 
   float* spilled = reinterpret_cast<float*>(stages);
 #pragma unroll 1
-  for (uint32_t row = 0; row < Rows && first_row + row < rows; row += Rows / 2) {
+  for (uint32_t row = 0; row < Rows; row += Rows / 2) {
     if (row == 0) {
       sums.template spill<0>(spilled);
     } else {
@@ -183,7 +183,7 @@ __global__ void __launch_bounds__(kLayerThreads, Rows* Columns > 128 * 64 ? 1 : 
       sums.template spill<1>(spilled);
     }
     __syncthreads();
-    const uint32_t count = min(rows - first_row - row, uint32_t{Rows / 2});
+    const uint32_t count = max(0, min(int(rows - first_row - row), Rows / 2));
     block_store_sums<Columns, Memory::kSpillStride>(
         workspace.frames, step, {spilled, destinations + row, count, first_column, 1, 0, 1.0f});
   }

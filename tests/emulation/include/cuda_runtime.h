@@ -55,6 +55,7 @@ T __ldg(const T* pointer) {
 inline int min(int a, int b) { return a < b ? a : b; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+[[noreturn]] inline void __trap() { __builtin_trap(); }
 inline int __ffs(int value) { return __builtin_ffs(value); }
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
