@@ -1,16 +1,18 @@
 """Work for compute-sanitizer: `sanitizer_load.py DEVICE SECONDS`, with tests/ on the path.
 
 The tools slow kernels by an amount that cannot be foreseen, so this decodes conformance cases in a
-fixed shuffled order until its time is up. Creating a decoder times every kernel that could run it,
-which puts the ones that lose under the tool too.
+fixed shuffled order until its time is up, with each choice of kernels in turn.
 """
 
+import itertools
 import random
 import sys
 import time
 
 import torch
-from conformance import TINY_CASES, check
+from conformance import TINY_CASES, TOLERANCE, Case, check
+from cuda_kernels import FLOAT_FAMILIES, HALF_FAMILY, gpu_can_run
+from native_runner import HALF_TOLERANCE
 
 from pycsgan import Decoder
 from pycsgan.torch_ops import gradient_step
@@ -23,30 +25,37 @@ def main(device: str, seconds: float) -> None:
         stepped = gradient_step(x, y, A, 1 / m).cpu()
         torch.testing.assert_close(stepped, torch.full((frames, n), 2.0 - n), rtol=1e-4, atol=0)
 
+    placements = [{"threads": 1}]
+    if device == "cuda":
+        placements = [
+            {"kernels": kernels, "precision": "fp16" if kernels in HALF_FAMILY else "fp32"}
+            for kernels in itertools.chain(*FLOAT_FAMILIES, HALF_FAMILY)
+            if gpu_can_run(kernels)
+        ]
     deadline, done = time.monotonic() + seconds, 0
-    for case in random.Random(0).sample(TINY_CASES, len(TINY_CASES)):
-        decoder = Decoder.from_program(case.program, device=device, threads=1)
-        for y in (case.frames(1), torch.tensor(case.frames(5)).to(device)):
-            result = decoder.decode(y, history=True)
-            fields = (result.image, result.residual, result.status, result.history)
-            check(case, *(torch.as_tensor(each).numpy(force=True) for each in fields))
-        if device == "cuda":
-            _run_in_half_precision(case)
+    for case, placement in zip(_cases(len(placements)), itertools.cycle(placements)):
+        decoder = Decoder.from_program(case.program, device=device, **placement)
+        tolerance = HALF_TOLERANCE if placement.get("precision") == "fp16" else TOLERANCE
+        for y, history in (
+            (case.frames(1), False),
+            (torch.tensor(case.frames(5)).to(device), True),
+        ):
+            result = decoder.decode(y, history=history)
+            fields = (result.image, result.residual, result.status, result.history)[: 3 + history]
+            arrays = (torch.as_tensor(each).numpy(force=True) for each in fields)
+            check(case, *arrays, tolerance=tolerance)
         done += 1
         if time.monotonic() > deadline:
             break
-    print(f"Decoded {done} of {len(TINY_CASES)} cases")
+    choices = f"{min(done, len(placements))} of {len(placements)} choices of kernels"
+    print(f"Decoded {done} of {len(TINY_CASES)} cases, with {choices}")
 
 
-def _run_in_half_precision(case) -> None:
-    try:
-        decoder = Decoder.from_program(case.program, device="cuda", precision="fp16")
-    except RuntimeError as error:
-        # Some cases hold values beyond half precision, and are rightly refused.
-        if "test frame" not in str(error):
-            raise
-    else:
-        decoder.decode(case.frames(5))
+def _cases(choices: int) -> list[Case]:
+    """Many cases have no product, so the first turn of each choice is given one that does."""
+    cases = random.Random(0).sample(TINY_CASES, len(TINY_CASES))
+    first = [case for case in cases if case.name.startswith(("conv", "data"))][:choices]
+    return first + [case for case in cases if case not in first]
 
 
 if __name__ == "__main__":

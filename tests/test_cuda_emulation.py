@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from conformance import CASES, TINY_CASES, Case
 from conformance_instructions import READINGS, mixture, start
+from cuda_kernels import DIRECT, FLOAT32_ERROR, HALF, LONG_SUM, SPLIT, TILED, long_sum_error
 from native_runner import (
     HALF_TOLERANCE,
     ROOT,
@@ -56,8 +57,9 @@ def everything(random):
     weight = random.standard_normal((300, 1200)) / 35
     x = builder.compute(Op.DENSE, 300, hidden, weight=weight, activation=Activation.TANH)
     builder.write(Op.SNAPSHOT, src=x)
-    # A product overwrites what a small step has just read.
-    shuffled = builder.compute(Op.GATHER, 300, x, table=random.permutation(300))
+    # One small step reads what other warps wrote, and a product overwrites what it has just read.
+    once = builder.compute(Op.GATHER, 300, x, table=random.permutation(300))
+    shuffled = builder.compute(Op.GATHER, 300, once, table=random.permutation(300), addend=x)
     builder.write(Op.DENSE, x, hidden, weight=weight[::-1], residual=shuffled)
     matrix = random.standard_normal((READINGS, 300)) / 17
     fields = {"aux": [builder.readings], "weight": matrix, "table": matrix, "scale": 0.5}
@@ -117,7 +119,7 @@ class Emulator:
     def options(self, kernels, **machine):
         machine = {"threads": 64} | machine  # A thread costs time even when it has no work.
         variables = {f"CSGAN_EMULATED_{name.upper()}": str(v) for name, v in machine.items()}
-        precision = "fp16" if re.search("[A-G]", kernels) else "fp32"
+        precision = "fp16" if set(kernels) & set(HALF) else "fp32"
         env = os.environ | variables | {"TSAN_OPTIONS": "halt_on_error=1"}
         return {"device": "cuda", "kernels": kernels, "precision": precision, "env": env}
 
@@ -185,7 +187,7 @@ def test_rest_of_conformance_table(asan):
     asan.check(rest, "layers:z", 1, sms=1)
 
 
-@pytest.mark.parametrize(("index", "letter"), list(enumerate("xyzabcdeghijklmABCDEFG")))
+@pytest.mark.parametrize(("index", "letter"), list(enumerate(DIRECT + TILED + SPLIT + HALF)))
 def test_each_product_kernel(asan, index, letter):
     cases = PRODUCT_CASES[index % 3 :: 3] + LARGE_CASES
     asan.check(cases, at_four(f"layers:{letter}"), 3, reversed=index % 2)
@@ -205,6 +207,16 @@ def test_one_launch_with_many_threads(asan, kernels, threads):
 def test_layouts_for_as_many_multiprocessors_as_an_h100(asan, letter):
     cases = [*PRODUCT_CASES[::5], BY_NAME["dense-1500to130"]]
     asan.check(cases, f"overlap:{letter},block", 1, sms=132, threads=32)
+
+
+def test_small_steps_that_run_side_by_side_do_not_race(tsan):
+    names = ["adam", "select", "flags", "maps_in_place", "npgd-1", "detector-interleaved"]
+    tsan.check([BY_NAME[name] for name in names], "layers:x", 1, sms=1)
+
+
+def test_split_products_are_as_exact_as_float32(asan):
+    results = asan.decode(LONG_SUM, LONG_SUM.frames(3), at_four("layers:j"))
+    assert long_sum_error(results[: 3 * 24].view(np.float32).reshape(3, 24)) < FLOAT32_ERROR
 
 
 def test_tensor_cores_of_sm_75(asan):

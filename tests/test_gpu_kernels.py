@@ -3,6 +3,14 @@
 import pytest
 import torch
 from conformance import CASES, check
+from cuda_kernels import (
+    FLOAT32_ERROR,
+    FLOAT_FAMILIES,
+    HALF_FAMILY,
+    LONG_SUM,
+    gpu_can_run,
+    long_sum_error,
+)
 from native_runner import HALF_TOLERANCE
 from test_conformance import run
 
@@ -13,23 +21,18 @@ pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
 ]
 
-_FAMILIES = (
-    ("block", "cluster2", "cluster4", "cluster8", "cluster16"),
-    ("layers:x", "layers:y", "layers:z", "layers:f", "overlap:x"),
-    ("layers:a", "layers:b", "layers:c", "layers:d", "layers:e", "overlap:b"),
-)
 # The members of a family share the table out between them.
 _SHARES = {
     kernels: CASES[index :: len(family)]
-    for family in _FAMILIES
+    for family in FLOAT_FAMILIES
     for index, kernels in enumerate(family)
 }
 
 
 @pytest.mark.parametrize("kernels", _SHARES)
 def test_pinned(kernels):
-    if kernels.startswith(("cluster", "overlap")) and torch.cuda.get_device_capability() < (9, 0):
-        pytest.skip("needs sm_90")
+    if not gpu_can_run(kernels):
+        pytest.skip("needs a later GPU")
     ran = 0
     for case in _SHARES[kernels]:
         try:
@@ -41,14 +44,21 @@ def test_pinned(kernels):
     assert ran > len(_SHARES[kernels]) / 2
 
 
-@pytest.mark.parametrize("letter", "ABCDE")
-def test_tensor_cores(letter):
-    placement = {"device": "cuda", "precision": "fp16", "kernels": f"layers:{letter}"}
-    for case in CASES:
-        if case.name.startswith(("conv", "dense")):
-            decoder = pycsgan.Decoder.from_program(case.program, **placement)
-            result = decoder.decode(case.frames(5))
-            check(case, result.image, result.residual, result.status, tolerance=HALF_TOLERANCE)
+@pytest.mark.parametrize(("index", "kernels"), list(enumerate(HALF_FAMILY)))
+def test_half_precision(index, kernels):
+    placement = {"device": "cuda", "precision": "fp16", "kernels": kernels}
+    products = [case for case in CASES if case.name.startswith(("conv", "dense"))]
+    for case in products[index % 3 :: 3]:
+        result = pycsgan.Decoder.from_program(case.program, **placement).decode(case.frames(5))
+        check(case, result.image, result.residual, result.status, tolerance=HALF_TOLERANCE)
+
+
+@pytest.mark.parametrize("kernels", ["layers:g", "layers:m"])
+def test_split_products_are_as_exact_as_float32(kernels):
+    if not gpu_can_run(kernels):
+        pytest.skip("needs a later GPU")
+    decoder = pycsgan.Decoder.from_program(LONG_SUM.program, device="cuda", kernels=kernels)
+    assert long_sum_error(decoder.decode(LONG_SUM.frames(3)).image) < FLOAT32_ERROR
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -1,6 +1,7 @@
 add_library(csgan_cuda OBJECT
   kernels.cu
   backend.cpp
+  block_schedule.cpp
   context.cpp
   device.cpp
   device_program.cpp

@@ -5,10 +5,11 @@
 #include <cmath>
 #include <cstring>
 #include <map>
-#include <optional>
+#include <numeric>
 #include <tuple>
 
 #include "core/memory_plan.h"
+#include "cuda/block_schedule.h"
 #include "cuda/kernels.h"
 #include "cuda/packing.h"
 
@@ -38,6 +39,23 @@ std::vector<uint32_t> choose_capacities(const Device& device, size_t frame_bytes
   return capacities;
 }
 
+// The smallest buffers get places of their own, since steps that share one cannot run side by side.
+MemoryPlan plan_frame(const Program& program) {
+  constexpr size_t kMostExtraFloats = 2048;
+  MemoryPlan plan = plan_memory(program);
+  std::vector<size_t> buffers(program.buffers.size());
+  std::iota(buffers.begin(), buffers.end(), 0);
+  std::stable_sort(buffers.begin(), buffers.end(),
+                   [&](size_t a, size_t b) { return plan.strides[a] < plan.strides[b]; });
+  const size_t limit = plan.size + kMostExtraFloats;
+  for (const size_t buffer : buffers) {
+    if (plan.size + plan.strides[buffer] > limit) break;
+    plan.offsets[buffer] = plan.size;
+    plan.size += plan.strides[buffer];
+  }
+  return plan;
+}
+
 Step bare_step(Kind kind) {
   Step step{};
   step.kind = kind;
@@ -47,14 +65,16 @@ Step bare_step(Kind kind) {
 class Translator {
  public:
   Translator(DeviceProgram& target, bool half)
-      : target_(target), program_(target.program), half_(half), plan_(plan_memory(program_)) {}
+      : target_(target), program_(target.program), half_(half), plan_(plan_frame(program_)) {}
 
   void run() {
     lay_out_frame();
     target_.first_steps.resize(program_.instructions.size());
-    add(bare_step(Kind::kBegin));
+    const Footprint whole_frame{{}, {{0, target_.layout.size}}};
+    add_block_step(bare_step(Kind::kBegin), whole_frame);
     translate(0, program_.instructions.size(), 0);
-    add(bare_step(Kind::kEnd));
+    add_block_step(bare_step(Kind::kEnd), whole_frame);
+    end_run();
     target_.device_steps = keep<Step>(target_.steps);
     target_.device_phases = keep<Phase>(target_.phases);
   }
@@ -116,7 +136,7 @@ class Translator {
         add_instruction(instruction);
         continue;
       }
-      open_run_.reset();
+      end_run();
       const int32_t loop_bits = std::ilogb(instruction.count) + 1;
       translate(index + 1, index + 1 + instruction.length, first_loop_bit + loop_bits);
       Step step = bare_step(Kind::kLoopEnd);
@@ -128,11 +148,38 @@ class Translator {
   }
 
   void add(const Step& step, const StepInfo& info = {}) {
+    end_run();
     target_.steps.push_back(step);
     target_.infos.push_back(info);
-    if (!is_block_step(step)) return open_run_.reset();
-    if (!open_run_) open_run_ = target_.steps.size() - 1;
-    if (++target_.infos[*open_run_].block_steps == kMaxBlockSteps) open_run_.reset();
+  }
+
+  void add_block_step(const Step& step, const Footprint& footprint) {
+    if (run_.size() == kMaxBlockSteps) end_run();
+    target_.steps.push_back(step);
+    target_.infos.emplace_back();
+    run_.push_back(footprint);
+  }
+
+  void end_run() {
+    if (run_.empty()) return;
+    const size_t first = target_.steps.size() - run_.size();
+    target_.infos[first].block_steps = uint32_t(run_.size());
+    schedule_block_steps(&target_.steps[first], run_, block_step_threads(target_.layout));
+    run_.clear();
+  }
+
+  Footprint footprint_of(const Instruction& instruction) const {
+    const auto span = [&](int32_t buffer) {
+      return Footprint::Span{plan_.offsets[buffer], plan_.offsets[buffer] + plan_.strides[buffer]};
+    };
+    Footprint footprint;
+    for_each_input(instruction, [&](int32_t buffer) { footprint.reads.push_back(span(buffer)); });
+    const Op op = instruction.op;
+    if (op == Op::kAdam) footprint.writes = {span(instruction.aux[0]), span(instruction.aux[1])};
+    if (instruction.dst != kNone) footprint.writes.push_back(span(instruction.dst));
+    const FrameLayout& layout = target_.layout;
+    if (op == Op::kFlag || op == Op::kSnapshot) footprint.writes = {{layout.state, layout.stop}};
+    return footprint;
   }
 
   Step start_step(Kind kind, const Instruction& instruction) {
@@ -215,7 +262,7 @@ class Translator {
     op.epsilon = instruction.parameters[2];
     Step step = start_step(kind, instruction);
     step.elementwise = op;
-    add(step);
+    is_block_step(step) ? add_block_step(step, footprint_of(instruction)) : add(step);
   }
 
   // Readings come in the sensor's units, which may be far outside the range of half precision. A
@@ -280,7 +327,7 @@ class Translator {
   const bool half_;
   const MemoryPlan plan_;
   const Stream stream_ = make_stream();
-  std::optional<size_t> open_run_;  // the block step that the next one would share a launch with
+  std::vector<Footprint> run_;  // of the block steps that the next one would share a launch with
   std::map<int32_t, const void*> constants_;
   std::map<std::pair<WindowKey, int32_t>, Product> products_;
   std::map<std::tuple<WindowKey, bool, Role>, int> shapes_;

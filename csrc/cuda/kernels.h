@@ -45,6 +45,12 @@ void launch_whole_decode(const OneLaunchProgram& program, const Batch& batch, co
 // ---- A kernel for each step.
 
 constexpr uint32_t kMaxBlockSteps = 64;
+constexpr int kLargeFrameThreads = 1024;
+
+// A block that has a large frame to itself needs more threads to keep its loads in flight.
+inline int block_step_threads(const FrameLayout& layout) {
+  return layout.pixel_count < 8192 ? kLayerThreads : kLargeFrameThreads;
+}
 
 struct LayerLaunch {
   Workspace workspace;

@@ -84,11 +84,11 @@ size_t LayerLauncher::launch_step(const LayerLaunch& launch, size_t index) const
   if (letter >= kDirectLetter) {
     step.direct = layouts_[shape];
     launch_direct_product(launch, step);
-  } else if (kTiledLetter <= letter && letter < kSplitLetter) {
+  } else if (is_tiled(letter)) {
     launch_tiled_product(launch, step, letter - kTiledLetter);
   } else {
     const Packing packing = is_half(letter) ? kHalfPacking : kSplitPacking;
-    const int tile = letter - (is_half(letter) ? kHalfLetter : kSplitLetter);
+    const int tile = warp_tile_of(letter);
     launch_tensor_product(
         launch, step, packing, tile,
         choose_slice_bits(step.product, program_.phases.data(), target(), packing, tile));

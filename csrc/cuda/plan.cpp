@@ -78,6 +78,14 @@ Plan parse_plan(const DeviceProgram& program, const std::string& text, bool half
 
 bool is_half(char letter) { return kHalfLetter <= letter && letter < kHalfLetter + kWarpTileCount; }
 
+bool is_tiled(char letter) { return kTiledLetter <= letter && letter < kFusedLetter; }
+
+bool uses_tensor_cores(char letter) {
+  return is_half(letter) || (kSplitLetter <= letter && letter < kDirectLetter);
+}
+
+int warp_tile_of(char letter) { return letter - (is_half(letter) ? kHalfLetter : kSplitLetter); }
+
 bool Plan::uses_half() const { return std::any_of(letters.begin(), letters.end(), is_half); }
 
 std::string letters_for(const DeviceProgram& program, size_t shape) {
@@ -85,6 +93,25 @@ std::string letters_for(const DeviceProgram& program, size_t shape) {
   const Product& product = program.steps[step].product;
   return known_letters(program.infos[step].fusable(), product.weights[kSplitPacking],
                        product.weights[kHalfPacking]);
+}
+
+std::string promising_letters(const DeviceProgram& program, size_t shape, uint32_t capacity) {
+  const Product& product = program.steps[program.shapes[shape]].product;
+  const size_t rows = size_t{capacity} * product.positions;
+  // A tile that is over half empty loses to a smaller one, if there is one.
+  const auto fits = [&](const auto& tile, size_t least_rows, size_t least_columns) {
+    return size_t(tile.rows) <= std::max(2 * rows - 1, least_rows) &&
+           size_t(tile.columns) <= std::max(size_t{2} * product.columns - 1, least_columns);
+  };
+  std::string letters;
+  for (const char letter : letters_for(program, shape)) {
+    const bool is_promising = is_tiled(letter) ? fits(kBlockTiles[letter - kTiledLetter], 0, 16)
+                              : uses_tensor_cores(letter)
+                                  ? fits(kWarpTiles[warp_tile_of(letter)], 16, 16)
+                                  : true;
+    if (is_promising) letters += letter;
+  }
+  return letters;
 }
 
 std::string format_plans(const std::vector<Plan>& plans) {

@@ -16,6 +16,9 @@ constexpr char kHalfLetter = 'A';
 constexpr char kFusedLetter = 'f';  // a whole data step
 
 bool is_half(char letter);
+bool is_tiled(char letter);
+bool uses_tensor_cores(char letter);
+int warp_tile_of(char letter);
 
 constexpr int kClusterSizes[] = {1, 2, 4, 8, 16};
 
@@ -30,6 +33,9 @@ struct Plan {
 
 // The letters of the kernels that can run a shape.
 std::string letters_for(const DeviceProgram& program, size_t shape);
+
+// Those of them that are worth timing for `capacity` frames.
+std::string promising_letters(const DeviceProgram& program, size_t shape, uint32_t capacity);
 
 // These have a Plan for each of DeviceProgram::capacities.
 std::string format_plans(const std::vector<Plan>& plans);

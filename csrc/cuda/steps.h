@@ -152,11 +152,19 @@ struct LoopEnd {
   int32_t unsettled;  // the offset of REPEAT's src, or kNone
 };
 
+// The whole warps that run a block step on the layers path.
+struct alignas(8) Crew {
+  uint16_t first_thread;
+  uint16_t threads;
+  bool waits;  // whether the block has to meet before this step
+};
+
 // One instruction, one of the two products of a data step, or the start or end of a frame.
 struct alignas(16) Step {
   Kind kind;
   int32_t src;
   uint32_t size;  // of dst; of src for kSumSquares, kSnapshot and kKeep
+  Crew crew;
   DirectLayout direct;
   Output output;
   union {

@@ -135,7 +135,7 @@ class Tuner {
         }
       };
       float least = INFINITY;
-      for (const char letter : letters_for(program_, shape)) {
+      for (const char letter : promising_letters(program_, shape, batch.frames)) {
         if (!allows(letter)) continue;
         launcher.set_letter(shape, letter);
         attempt({0, overlap, {letter}}, [&] {

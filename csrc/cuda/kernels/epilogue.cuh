@@ -57,14 +57,15 @@ __device__ __forceinline__ float slope(Activation activation, float alpha, float
   return 1.0f;
 }
 
-// The blocks that share one step, and the workspace that they share it in. With `replicas` above
-// one they are a cluster, each with a copy of the workspace in its own shared memory: reads are
-// local, and writes go to every copy.
+// The threads that share one step, and the workspace that they share it in. With `replicas` above
+// one they are a cluster, each block with a copy of the workspace in its own shared memory: reads
+// are local, and writes go to every copy.
 struct Team {
   float* workspace;
-  uint32_t rank;
-  uint32_t size;
-  uint32_t replicas;
+  uint32_t thread;
+  uint32_t threads;
+  uint32_t rank = 0;  // of the block in its cluster
+  uint32_t replicas = 1;
 
   __device__ __forceinline__ void store(uint32_t index, float value) const {
     store(index, Floats<1>{value});
@@ -82,6 +83,10 @@ struct Team {
     }
   }
 };
+
+__device__ __forceinline__ Team block_team(float* workspace) {
+  return {workspace, threadIdx.x, blockDim.x};
+}
 
 template <int N>
 __device__ __forceinline__ Floats<N> bias_of(const Output& output, uint32_t element) {

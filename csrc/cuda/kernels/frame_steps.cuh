@@ -1,5 +1,5 @@
 // Every step but the products. `team.workspace` is one frame.
-// All of a block's threads call these together; `scratch` is as for block_sum.
+// All of a team's or a block's threads call these together; `scratch` is as for block_sum.
 #pragma once
 
 #include "csgan.h"
@@ -159,8 +159,7 @@ template <int N>
 __device__ __forceinline__ void team_elementwise(const Team& team, const Step& step) {
   const float* frame = team.workspace;
 #pragma unroll 1
-  for (uint32_t i = N * (team.rank * blockDim.x + threadIdx.x); i < step.size;
-       i += N * team.size * blockDim.x) {
+  for (uint32_t i = N * team.thread; i < step.size; i += N * team.threads) {
     if (N == 1 && step.kind == Kind::kAdam) {
       adam(team, step, i);
     } else if (N == 1 && step.kind == Kind::kSelect) {
@@ -176,16 +175,17 @@ __device__ __forceinline__ void team_elementwise(const Team& team, const Step& s
 }
 
 // kRecall, kKeep and kRemainders, which read or write the caller's arrays.
-__device__ __forceinline__ void block_exchange(float* frame, const Step& step,
-                                               const FrameLayout& layout, const Batch& batch,
-                                               size_t index) {
+__device__ __forceinline__ void team_exchange(const Team& team, const Step& step,
+                                              const FrameLayout& layout, const Batch& batch,
+                                              size_t index) {
   const size_t state = index * layout.state_size, part = state + 1 + step.elementwise.count;
   if (step.kind == Kind::kKeep && !batch.next_state) return;
   if (step.kind == Kind::kRecall && !(batch.previous_state && batch.previous_state[state] == 1)) {
     return;
   }
+  float* frame = team.workspace;
 #pragma unroll 1
-  for (uint32_t i = threadIdx.x; i < step.size; i += blockDim.x) {
+  for (uint32_t i = team.thread; i < step.size; i += team.threads) {
     if (step.kind == Kind::kKeep) {
       batch.next_state[part + i] = frame[step.src + i];
     } else if (step.kind == Kind::kRecall) {
@@ -197,7 +197,7 @@ __device__ __forceinline__ void block_exchange(float* frame, const Step& step,
   }
 }
 
-// Any step but a product. For one that is_block_step, the team must be a single block.
+// Any step but a product. For one that is_block_step, the team is a block or its Crew.
 __device__ __forceinline__ void team_run_step(const Team& team, const Step& step,
                                               const FrameLayout& layout, const Batch& batch,
                                               size_t index, float* scratch) {
@@ -206,13 +206,14 @@ __device__ __forceinline__ void team_run_step(const Team& team, const Step& step
   if (step.kind == Kind::kSumSquares) {
     const float* src = frame + step.src;
     float sum = 0;
-    for (uint32_t i = threadIdx.x; i < step.size; i += blockDim.x) sum += src[i] * src[i];
-    sum = block_sum(sum, scratch);
-    if (threadIdx.x != 0) return;
+#pragma unroll 4
+    for (uint32_t i = team.thread; i < step.size; i += team.threads) sum += src[i] * src[i];
+    sum = team.threads == kWarpSize ? warp_sum(sum) : block_sum(sum, scratch);
+    if (team.thread != 0) return;
     store_output(team, step.output, 0, {sum}, bias_of<1>(step.output, 0),
                  load_operands<1>(team, step.output, 0));
   } else if (step.kind == Kind::kFlag) {
-    if (threadIdx.x == 0 && state.status == CSGAN_FRAME_OK &&
+    if (team.thread == 0 && state.status == CSGAN_FRAME_OK &&
         !(frame[step.src] <= frame[step.elementwise.aux[0]])) {
       state.status = step.elementwise.count;
     }
@@ -221,7 +222,7 @@ __device__ __forceinline__ void team_run_step(const Team& team, const Step& step
   } else if (step.kind == Kind::kEnd) {
     block_end_frame(frame, layout, batch, index, scratch);
   } else if (step.kind > Kind::kSnapshot) {
-    block_exchange(frame, step, layout, batch, index);
+    team_exchange(team, step, layout, batch, index);
   } else if (step.kind != Kind::kSnapshot) {
     team_elementwise<1>(team, step);
   } else if (batch.history) {

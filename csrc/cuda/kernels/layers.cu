@@ -8,9 +8,6 @@
 namespace csgan::cuda {
 namespace {
 
-// A block that has a large frame to itself needs this many threads to keep its loads in flight.
-constexpr int kLargeFrameThreads = 1024;
-constexpr uint32_t kLargeFramePixels = 8192;
 constexpr size_t kBlockSumBytes = sizeof(float) * kLargeFrameThreads / kWarpSize;
 
 __device__ __forceinline__ float* scratch() { return reinterpret_cast<float*>(shared_memory()); }
@@ -22,8 +19,9 @@ __global__ void __launch_bounds__(kLayerThreads, 4)
   admit_next_kernel();
   const uint32_t frame = blocks_per_frame.quotient(blockIdx.x);
   if (frame >= await_frames(workspace)) return;
-  const Team team{workspace.frames + frame * frame_size, blocks_per_frame.remainder(blockIdx.x),
-                  blocks_per_frame.value, 1};
+  const Team team{workspace.frames + frame * frame_size,
+                  blocks_per_frame.remainder(blockIdx.x) * blockDim.x + threadIdx.x,
+                  blocks_per_frame.value * blockDim.x};
   team_elementwise<N>(team, step);
 }
 
@@ -42,10 +40,14 @@ __global__ void __launch_bounds__(kLargeFrameThreads)
     *batch = new_batch;
     if (blockIdx.x == 0) *workspace.call = {new_batch, new_batch.frames, kNone, 0};
   }
-  const Team team{workspace.frames + blockIdx.x * layout.size, 0, 1, 1};
+  __syncthreads();
+  float* frame = workspace.frames + blockIdx.x * layout.size;
 #pragma unroll 1
   for (uint32_t index = 0; index < count; ++index) {
-    __syncthreads();
+    const Crew crew = steps[index].crew;
+    if (crew.waits) __syncthreads();
+    const Team team{frame, threadIdx.x - crew.first_thread, crew.threads};
+    if (team.thread >= team.threads) continue;
     team_run_step(team, steps[index], layout, *batch, blockIdx.x,
                   reinterpret_cast<float*>(batch + 1));
   }
@@ -84,7 +86,7 @@ __global__ void __launch_bounds__(kLayerThreads, 2)
   admit_next_kernel();
   const TileNumber number = split_tile_number(step.product, step.direct.column_tiles, blockIdx.x);
   const Phase phase = phases[number.phase];
-  block_direct_product<Index>({workspace.frames, 0, 1, 1}, step, phase, number, workspace.capacity,
+  block_direct_product<Index>(block_team(workspace.frames), step, phase, number, workspace.capacity,
                               frame_size, scratch(), [&] { return await_frames(workspace); });
 }
 
@@ -99,8 +101,7 @@ void launch_loop_end(const LayerLaunch& launch, const LoopEnd& loop) {
 void launch_block_steps(const LayerLaunch& launch, const Step* device_steps, uint32_t count,
                         const Batch& batch) {
   const bool begins = batch.frames > 0;
-  LaunchConfig(begins ? batch.frames : launch.workspace.capacity,
-               launch.layout.pixel_count < kLargeFramePixels ? kLayerThreads : kLargeFrameThreads,
+  LaunchConfig(begins ? batch.frames : launch.workspace.capacity, block_step_threads(launch.layout),
                count * sizeof(Step) + sizeof(Batch) + kBlockSumBytes, launch.stream)
       .overlap(launch.overlap && !begins)
       .launch(block_steps_kernel, launch.workspace, launch.layout, device_steps, count, batch);

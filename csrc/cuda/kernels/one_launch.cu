@@ -14,7 +14,7 @@ namespace {
 constexpr uint32_t kStepsBetweenStopChecks = 256;
 
 __device__ __forceinline__ void sync_team(const Team& team) {
-  if (team.size > 1) {
+  if (team.replicas > 1) {
     sync_cluster();
   } else {
     __syncthreads();
@@ -28,7 +28,7 @@ __device__ __forceinline__ bool only_exports(const Step& step) {
 __device__ __forceinline__ void team_product(const Team& team, const Step& step,
                                              const Phase* phases, float* partials) {
 #pragma unroll 1
-  for (uint32_t tile = team.rank; tile < step.direct.tiles; tile += team.size) {
+  for (uint32_t tile = team.rank; tile < step.direct.tiles; tile += team.replicas) {
     if (tile != team.rank) __syncthreads();
     const TileNumber number = split_tile_number(step.product, step.direct.column_tiles, tile);
     block_direct_product<kAnyThreadTile>(team, step, phases[number.phase], number, 1, 0, partials,
@@ -41,7 +41,7 @@ __device__ __forceinline__ void team_product(const Team& team, const Step& step,
 __device__ __forceinline__ bool team_must_stop(const Team& team, const FrameLayout& layout,
                                                const volatile int32_t* stop) {
   sync_team(team);
-  if (team.rank == 0 && threadIdx.x == 0) team.store(layout.stop, *stop ? 1.0f : 0.0f);
+  if (team.thread == 0) team.store(layout.stop, *stop ? 1.0f : 0.0f);
   sync_team(team);
   return team.workspace[layout.stop] != 0;
 }
@@ -54,7 +54,8 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
   float* frame = reinterpret_cast<float*>(phases + program.phase_count);
   float* scratch = frame + layout.size;
   const uint32_t blocks = program.cluster_size;
-  const Team team{frame, blocks > 1 ? cluster_rank() : 0, blocks, blocks};
+  const uint32_t rank = blocks > 1 ? cluster_rank() : 0;
+  const Team team{frame, rank * blockDim.x + threadIdx.x, blocks * blockDim.x, rank, blocks};
   const uint32_t index = blockIdx.x / blocks;
 
   block_copy(program.steps, program.step_count, steps);
@@ -85,13 +86,13 @@ __global__ void __launch_bounds__(kOneLaunchThreads, 1)
     const bool alone = is_block_step(step);
     if (drifted && !alone) sync_cluster();
     drifted = alone && blocks > 1;
-    const Team crew = alone ? Team{frame, 0, 1, 1} : team;
+    const Team runners = alone ? block_team(frame) : team;
     if (step.kind == Kind::kProduct) {
       team_product(team, step, phases, scratch);
     } else if (team.rank == 0 || !only_exports(step)) {
-      team_run_step(crew, step, layout, batch, index, scratch);
+      team_run_step(runners, step, layout, batch, index, scratch);
     }
-    sync_team(crew);
+    sync_team(runners);
   }
 }
 

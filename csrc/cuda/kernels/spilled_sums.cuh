@@ -44,7 +44,7 @@ __device__ __forceinline__ void block_store_vectors(const Team& team, const Step
 template <int Columns, int Stride>
 __device__ __forceinline__ void block_store_sums(float* workspace, const Step& step,
                                                  const SpilledSums& sums) {
-  const Team team{workspace, 0, 1, 1};
+  const Team team = block_team(workspace);
   if (step.product.columns % 4 == 0) {
     block_store_vectors<4, Columns, Stride>(team, step, sums);
   } else {
