@@ -11,7 +11,7 @@ import time
 
 import torch
 from conformance import TINY_CASES, TOLERANCE, Case, check
-from cuda_kernels import FLOAT_FAMILIES, HALF_FAMILY, gpu_can_run
+from cuda_kernels import FLOAT_FAMILIES, FUSED, HALF_FAMILY, gpu_can_run
 from native_runner import HALF_TOLERANCE
 
 from pycsgan import Decoder
@@ -33,7 +33,7 @@ def main(device: str, seconds: float) -> None:
             if gpu_can_run(kernels)
         ]
     deadline, done = time.monotonic() + seconds, 0
-    for case, placement in zip(_cases(len(placements)), itertools.cycle(placements)):
+    for case, placement in zip(_cases(placements), itertools.cycle(placements)):
         decoder = Decoder.from_program(case.program, device=device, **placement)
         tolerance = HALF_TOLERANCE if placement.get("precision") == "fp16" else TOLERANCE
         for y, history in (
@@ -51,11 +51,15 @@ def main(device: str, seconds: float) -> None:
     print(f"Decoded {done} of {len(TINY_CASES)} cases, with {choices}")
 
 
-def _cases(choices: int) -> list[Case]:
-    """Many cases have no product, so the first turn of each choice is given one that does."""
-    cases = random.Random(0).sample(TINY_CASES, len(TINY_CASES))
-    first = [case for case in cases if case.name.startswith(("conv", "data"))][:choices]
-    return first + [case for case in cases if case not in first]
+def _cases(placements: list[dict]) -> list[Case]:
+    """Many cases have no product, so the first turn of each choice is given one that it runs."""
+    rest = random.Random(0).sample(TINY_CASES, len(TINY_CASES))
+    first = []
+    for placement in placements:
+        kind = "data_step" if placement.get("kernels") == f"layers:{FUSED}" else "conv"
+        first.append(next(case for case in rest if case.name.startswith(kind)))
+        rest.remove(first[-1])
+    return first + rest
 
 
 if __name__ == "__main__":

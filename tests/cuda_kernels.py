@@ -1,19 +1,19 @@
-"""The CUDA kernels that can be pinned, for tests that must reach those that tuning passes over."""
+"""For tests on a GPU and in the emulation: the kernels that can be pinned, and cases for them."""
+
+import functools
 
 import numpy as np
 import torch
 from conformance import Case
-from conformance_instructions import mixture, start
+from conformance_instructions import READINGS, mixture, start
 
 from pycsgan.lowering.interpreter import interpret
-from pycsgan.runtime.program import Activation, Op
+from pycsgan.runtime.program import NONE, Activation, Op
 
 DIRECT, TILED, FUSED, SPLIT, HALF = "xyz", "abcde", "f", "ghijklm", "ABCDEFG"
 FLOAT_FAMILIES = (
+    *(tuple(f"layers:{letter}" for letter in family) for family in (SPLIT, DIRECT + FUSED, TILED)),
     ("block", "cluster2", "cluster4", "cluster8", "cluster16"),
-    (*(f"layers:{letter}" for letter in DIRECT + FUSED), "overlap:x"),
-    (*(f"layers:{letter}" for letter in TILED), "overlap:b"),
-    (*(f"layers:{letter}" for letter in SPLIT), "overlap:g"),
 )
 HALF_FAMILY = tuple(f"layers:{letter}" for letter in HALF)
 
@@ -40,3 +40,45 @@ FLOAT32_ERROR = 8 * 2.0**-23
 def long_sum_error(images):
     exact = interpret(LONG_SUM.program, LONG_SUM.frames(len(images))).images.numpy()
     return np.linalg.norm(images.ravel() - exact.ravel()) / np.linalg.norm(exact)
+
+
+def _tangle(random, size, steps):
+    """Small steps drawn at random on a few buffers, so that they depend on each other every way."""
+    builder = start(random, size)
+
+    def gathered(count):
+        table = random.integers(-1, READINGS, count)
+        return builder.write(Op.GATHER, builder.buffer(count), builder.readings, table=table)
+
+    vectors, scalars = [gathered(size) for _ in range(4)], [gathered(1) for _ in range(3)]
+    mean = builder.write(Op.MAP, builder.buffer(size))
+    moments = [builder.write(Op.MAP, builder.buffer(n), bias=[1.0]) for n in (size, 1)]
+    bounded = {"activation": Activation.TANH}
+    for _ in range(steps):
+        (a, b, c, _), scalar = random.permutation(vectors).tolist(), int(random.choice(scalars))
+        shuffle = random.permutation(size)
+        choices = [
+            (Op.MAP, a, a, {"scale": 0.5, "addend": b, **bounded}),
+            (Op.GATHER, a, b, {"table": shuffle, "addend": c, "scale": 0.3}),
+            (Op.GATHER, a, mean, {"table": shuffle, "addend": b}),
+            (Op.GATHER, a, scalar, {"table": 0 * shuffle, "addend": b, **bounded}),
+            (Op.SUM_SQUARES, scalar, a, {"scale": 1 / size, "bias": [0.1], **bounded}),
+            (
+                Op.ADAM,
+                a,
+                b,
+                {"aux": [mean, *moments], "scale": 0.1, "parameters": (0.9, 0.99, 1e-3)},
+            ),
+            (Op.SNAPSHOT, NONE, a, {}),
+        ]
+        op, dst, src, fields = choices[random.integers(len(choices))]
+        builder.write(op, dst, src, **fields)
+    a, b, c, _ = vectors
+    return builder.finish(builder.compute(Op.MAP, size, a, addend=b, residual=c, bias=[2.0]))
+
+
+# Sizes for one warp, several, a sum across the block, and a launch of each step's own.
+TANGLES = [
+    Case(f"tangle-{size}", functools.partial(_tangle, size=size, steps=steps))
+    for size, steps in ((5, 150), (40, 150), (300, 70), (1100, 70), (2100, 20))
+]

@@ -13,7 +13,16 @@ import numpy as np
 import pytest
 from conformance import CASES, TINY_CASES, Case
 from conformance_instructions import READINGS, mixture, start
-from cuda_kernels import DIRECT, FLOAT32_ERROR, HALF, LONG_SUM, SPLIT, TILED, long_sum_error
+from cuda_kernels import (
+    DIRECT,
+    FLOAT32_ERROR,
+    HALF,
+    LONG_SUM,
+    SPLIT,
+    TANGLES,
+    TILED,
+    long_sum_error,
+)
 from native_runner import (
     HALF_TOLERANCE,
     ROOT,
@@ -190,11 +199,11 @@ def test_rest_of_conformance_table(asan):
 @pytest.mark.parametrize(("index", "letter"), list(enumerate(DIRECT + TILED + SPLIT + HALF)))
 def test_each_product_kernel(asan, index, letter):
     cases = PRODUCT_CASES[index % 3 :: 3] + LARGE_CASES
-    asan.check(cases, at_four(f"layers:{letter}"), 3, reversed=index % 2)
+    asan.check(cases, at_four(f"overlap:{letter}"), 3, reversed=index % 2)
 
 
 def test_fused_data_step(asan):
-    asan.check([case for case in CASES if case.name.startswith("data_step")], "layers:f", 11)
+    asan.check([case for case in CASES if case.name.startswith("data_step")], "overlap:f", 11)
 
 
 @pytest.mark.parametrize(("kernels", "threads"), [("block", 512), ("cluster16,block", 128)])
@@ -209,9 +218,9 @@ def test_layouts_for_as_many_multiprocessors_as_an_h100(asan, letter):
     asan.check(cases, f"overlap:{letter},block", 1, sms=132, threads=32)
 
 
-def test_small_steps_that_run_side_by_side_do_not_race(tsan):
-    names = ["adam", "select", "flags", "maps_in_place", "npgd-1", "detector-interleaved"]
-    tsan.check([BY_NAME[name] for name in names], "layers:x", 1, sms=1)
+def test_small_steps_that_run_side_by_side_do_not_race(asan, tsan):
+    asan.check(TANGLES, "overlap:g", 2, sms=1)
+    tsan.check(TANGLES, "layers:x", 1, sms=1)
 
 
 def test_split_products_are_as_exact_as_float32(asan):

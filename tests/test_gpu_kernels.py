@@ -1,13 +1,20 @@
 """The conformance table on pinned CUDA kernels, since tuning only ever runs the fastest."""
 
+import numpy as np
 import pytest
 import torch
 from conformance import CASES, check
 from cuda_kernels import (
+    DIRECT,
     FLOAT32_ERROR,
     FLOAT_FAMILIES,
+    FUSED,
+    HALF,
     HALF_FAMILY,
     LONG_SUM,
+    SPLIT,
+    TANGLES,
+    TILED,
     gpu_can_run,
     long_sum_error,
 )
@@ -59,6 +66,27 @@ def test_split_products_are_as_exact_as_float32(kernels):
         pytest.skip("needs a later GPU")
     decoder = pycsgan.Decoder.from_program(LONG_SUM.program, device="cuda", kernels=kernels)
     assert long_sum_error(decoder.decode(LONG_SUM.frames(3)).image) < FLOAT32_ERROR
+
+
+@pytest.mark.parametrize("case", TANGLES, ids=lambda case: case.name)
+def test_small_steps_side_by_side(case):
+    run(case, device="cuda", kernels="layers:x")
+
+
+@pytest.mark.parametrize("letter", DIRECT + TILED + FUSED + SPLIT + HALF)
+def test_overlap_changes_no_bit(letter):
+    if not gpu_can_run("overlap:x"):
+        pytest.skip("needs a later GPU")
+    placement = {"device": "cuda", "precision": "fp16" if letter in HALF else "fp32"}
+    (npgd,) = (case for case in CASES if case.name == "npgd-preconditioned")
+    for program in (pycsgan.load("mnist-5").program, npgd.program):
+        apart, overlapped = (
+            pycsgan.Decoder.from_program(program, kernels=f"{path}:{letter}", **placement)
+            for path in ("layers", "overlap")
+        )
+        for seed, frames in enumerate((1, 1, 3, 200)):
+            y = np.random.default_rng(seed).standard_normal((frames, apart.readings))
+            np.testing.assert_array_equal(overlapped.decode(y).image, apart.decode(y).image)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -6,6 +6,7 @@
 namespace csgan::cuda {
 namespace {
 
+// One warp sums this much sooner than the block could meet, and leaves the others free.
 constexpr uint32_t kMaxWarpSum = 1024;
 
 bool overlap(const std::vector<Footprint::Span>& some, const std::vector<Footprint::Span>& others) {

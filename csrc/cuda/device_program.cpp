@@ -41,7 +41,7 @@ std::vector<uint32_t> choose_capacities(const Device& device, size_t frame_bytes
 
 // The smallest buffers get places of their own, since steps that share one cannot run side by side.
 MemoryPlan plan_frame(const Program& program) {
-  constexpr size_t kMostExtraFloats = 2048;
+  constexpr size_t kMostExtraFloats = 2048;  // a frame may have to fit in shared memory
   MemoryPlan plan = plan_memory(program);
   std::vector<size_t> buffers(program.buffers.size());
   std::iota(buffers.begin(), buffers.end(), 0);

@@ -23,7 +23,7 @@ struct StepInfo {
 };
 
 struct DeviceProgram {
-  // GPU `device.index` must be current. `half` adds weights for the tensor cores.
+  // GPU `device.index` must be current. `half` adds weights in half precision.
   DeviceProgram(const Program& program, const Device& device, bool half);
 
   const Program& program;

@@ -94,8 +94,7 @@ int choose_slice_bits(const Product& product, const Phase* phases, const DirectT
                       Packing packing, int warp_tile) {
   const WarpTile tile = kWarpTiles[warp_tile];
   const size_t tiles = count_tiles(product, target.frames, tile.rows, tile.columns);
-  const size_t stages =
-      divide_up(deepest_phase(product, phases).depth, packing == kHalfPacking ? 32 : 16);
+  const size_t stages = divide_up(deepest_phase(product, phases).depth, stage_depth(packing));
   int bits = 0;
   while ((2 << bits) <= tile.warps && (size_t{2} << bits) <= stages &&
          (tiles << bits) < size_t{8} * target.multiprocessors) {

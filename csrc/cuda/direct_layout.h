@@ -1,4 +1,4 @@
-// Chooses how the threads of a block share a tile of the direct product.
+// Chooses how the threads of a block share a tile of the direct or the tensor-core product.
 #pragma once
 
 #include "cuda/steps.h"
@@ -19,7 +19,8 @@ struct DirectTarget {
 DirectLayout choose_direct_layout(const Product& product, const Phase* phases,
                                   const DirectTarget& target, int first, int last);
 
-// The `slice_bits` of launch_tensor_product.
+// The `slice_bits` of launch_tensor_product: the fewest that give each tensor core two warps, so
+// that one multiplies while the other loads.
 int choose_slice_bits(const Product& product, const Phase* phases, const DirectTarget& target,
                       Packing packing, int warp_tile);
 

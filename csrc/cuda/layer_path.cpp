@@ -102,7 +102,7 @@ LayerPath::LayerPath(const DeviceProgram& program, const Plan& plan, uint32_t ca
 void LayerPath::run(const Batch& batch, const Submission& submission) const {
   LayerLaunch launch =
       launcher_.prepare(submission.capturing ? captured_ : own_, submission.stream, overlap_);
-  launch.has_history = batch.history;
+  launch.has_history = batch.history && program_.snapshots > 0;
   launcher_.launch_begin(launch, batch);
   if (submission.capturing) {
     launch_segment(launch, {0, costs_.size(), 1});

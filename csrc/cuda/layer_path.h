@@ -3,7 +3,7 @@
 // The program is cut into segments of a bounded number of launches and amount of work, each with
 // one graph. A long loop replays the graph of a few of its passes, so the graphs grow with the
 // length of the program and not with how long it runs, and a decode can stop between any two.
-// The graphs leave out the snapshots, so a decode with a history launches its kernels one by one.
+// The graphs leave out lone snapshots, so a decode with a history launches its kernels one by one.
 #pragma once
 
 #include <map>

@@ -70,7 +70,7 @@ struct Axes {
 // For each column.
 size_t chunk_count(size_t depth, Packing packing) {
   if (packing == kPlainPacking) return divide_up(depth, 4);
-  return 4 * divide_up(depth, packing == kHalfPacking ? 32 : 16);
+  return 4 * divide_up(depth, stage_depth(packing));
 }
 
 template <class Value, class Convert>

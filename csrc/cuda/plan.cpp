@@ -28,8 +28,8 @@ std::string path_name(const Plan& plan) {
   return plan.cluster_size == 1 ? "block" : join("cluster", plan.cluster_size);
 }
 
-// The last letter stands for the remaining shapes too. A shape that cannot use its letter gets the
-// nearest kernel that it can, so that one letter can pin a whole program.
+// The last letter stands for the remaining shapes too. A shape that cannot use its letter gets a
+// general one, so that one letter can pin a whole program.
 std::string resolve_letters(const DeviceProgram& program, const std::string& given) {
   std::string letters;
   for (size_t shape = 0; shape < program.shapes.size(); ++shape) {

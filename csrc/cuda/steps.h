@@ -50,6 +50,11 @@ struct Output {
 // The orders in which a product's weights are kept; packing.h describes them.
 enum Packing { kPlainPacking, kSplitPacking, kHalfPacking, kPackingCount };
 
+// How much of the depth the tensor-core product takes at a time.
+__host__ __device__ constexpr uint32_t stage_depth(Packing packing) {
+  return packing == kHalfPacking ? 32 : 16;
+}
+
 // The dst positions of a product that share their taps. A transposed convolution has a phase for
 // each remainder of its stride, so it never multiplies an inserted zero. Other products have one.
 struct alignas(16) Phase {
@@ -108,6 +113,7 @@ struct DirectLayout {
   uint32_t tiles;  // for the most frames that the launch takes
 };
 
+// Code tests for ranges of these, so their order matters.
 enum class Kind : int32_t {
   kProduct,
   kMap,

@@ -24,6 +24,7 @@ constexpr double kShortKernelWork = 2e8;
 using LetterFilter = bool (*)(char);
 constexpr LetterFilter kLetterFilters[] = {[](char) { return true; },
                                            [](char letter) { return !is_half(letter); },
+                                           [](char letter) { return !uses_tensor_cores(letter); },
                                            [](char letter) { return letter == kDirectLetter; }};
 
 class Tuner {
@@ -57,8 +58,10 @@ class Tuner {
         least = taken;
       });
     };
+    std::string letters;
     for (const LetterFilter allows : kLetterFilters) {
-      const std::string letters = choose_letters(batch, allows, program_.device.has_overlap);
+      if (!letters.empty() && std::all_of(letters.begin(), letters.end(), allows)) continue;
+      letters = choose_letters(batch, allows);
       if (!consider({0, false, letters})) continue;
       if (program_.device.has_overlap) consider({0, true, letters});
       break;
@@ -118,10 +121,10 @@ class Tuner {
 
   // Shapes are taken last to first, so a data step's first product is timed together with the
   // best kernel for its second, which the fused kernel replaces too.
-  std::string choose_letters(const Batch& batch, LetterFilter allows, bool overlap) {
+  std::string choose_letters(const Batch& batch, LetterFilter allows) {
     std::string letters(program_.shapes.size(), kDirectLetter);
     LayerLauncher launcher(program_, batch.frames, letters);
-    const LayerLaunch launch = launcher.prepare(maker_.workspace(), stream_.get(), overlap);
+    LayerLaunch launch = launcher.prepare(maker_.workspace(), stream_.get(), false);
     launcher.launch_begin(launch, batch);
     for (size_t shape = letters.size(); shape-- > 0;) {
       const size_t first = program_.shapes[shape];
@@ -138,13 +141,18 @@ class Tuner {
       for (const char letter : promising_letters(program_, shape, batch.frames)) {
         if (!allows(letter)) continue;
         launcher.set_letter(shape, letter);
-        attempt({0, overlap, {letter}}, [&] {
+        const auto time_letter = [&] {
           const Graph graph = capture_graph(launch.stream, launch_steps);
           const float taken =
               time([&] { CSGAN_CUDA_CHECK(cudaGraphLaunch(graph.get(), launch.stream)); });
           if (taken < least) letters[shape] = letter;
           least = std::min(least, taken);
-        });
+        };
+        for (const bool overlap : {true, false}) {
+          if (overlap && !program_.device.has_overlap) continue;
+          launch.overlap = overlap;
+          if (attempt({0, overlap, {letter}}, time_letter)) break;
+        }
       }
       launcher.set_letter(shape, letters[shape]);
     }

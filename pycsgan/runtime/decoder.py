@@ -252,7 +252,7 @@ def load(
     Args:
         device: "cpu", "cuda:N", or "cuda" for torch's current GPU (the first, without torch).
         threads: CPU threads for a batch or a large frame. None uses every usable core.
-        precision: "fp32", or on CUDA "fp16" for tensor cores.
+        precision: "fp32", or on CUDA "fp16" to round the operands of products.
         kernels: A value of `Decoder.kernels`, to pin the choice. None takes the fastest.
 
     Raises:

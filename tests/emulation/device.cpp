@@ -5,6 +5,14 @@
 
 #include "machine.h"
 
+// These are null unless AddressSanitizer is linked in.
+#pragma GCC visibility push(default)
+extern "C" {
+[[gnu::weak]] void __asan_poison_memory_region(const volatile void* start, size_t bytes);
+[[gnu::weak]] void __asan_unpoison_memory_region(const volatile void* start, size_t bytes);
+}
+#pragma GCC visibility pop
+
 namespace emulation {
 namespace {
 
@@ -14,6 +22,7 @@ constexpr size_t kAllocationAlignment = 256;
 struct Allocation {
   size_t bytes;
   cudaPointerAttributes attributes;
+  bool uploaded = false;
 };
 
 struct KernelLimits {
@@ -115,6 +124,15 @@ std::unique_lock<std::recursive_mutex> lock() {
 }
 
 int current_device() { return context ? int(context - counters.started) : 0; }
+
+void hide_kernel_results(bool hidden) {
+  const auto mark = hidden ? __asan_poison_memory_region : __asan_unpoison_memory_region;
+  for (const auto& [start, allocation] : allocations) {
+    const bool is_result =
+        allocation.attributes.type == cudaMemoryTypeDevice && !allocation.uploaded;
+    if (mark && is_result) mark(start, allocation.bytes);
+  }
+}
 
 cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel,
                    std::function<void()> run_thread) {
@@ -237,6 +255,8 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
                             cudaStream_t stream) {
   return enqueue(stream, [=] {
     std::memcpy(to, from, bytes);
+    const auto found = allocations.find(static_cast<char*>(to));
+    if (found != allocations.end()) found->second.uploaded = true;
     ++counters.copies_run[kind];
   });
 }

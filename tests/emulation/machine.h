@@ -38,6 +38,9 @@ void drain();
 cudaError_t unsafe_call(size_t& counter);
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 
+// Makes AddressSanitizer, if it is there, report any use of GPU memory that only kernels write.
+void hide_kernel_results(bool hidden);
+
 struct Grid {
   unsigned blocks;
   unsigned threads;

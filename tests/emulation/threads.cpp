@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <deque>
+#include <utility>
 #include <vector>
 
 #include "fiber.h"
@@ -52,6 +53,7 @@ Barrier cluster_barrier;
 char start_token, end_token;
 Thread* thread;
 unsigned rank;
+bool results_hidden;  // from the start of a kernel that overlaps, until a thread of it waits
 
 void wait_for(Wait wait, uintptr_t site) {
   thread->wait = wait;
@@ -152,6 +154,7 @@ void run_grid(const Grid& shape, const std::function<void()>& run_thread) {
   ++counters.kernels_run;
   grid = &shape;
   kernel = &run_thread;
+  if ((results_hidden = shape.overlaps)) hide_kernel_results(true);
   blockDim = shape.threads;
   gridDim = shape.blocks;
   while (threads.size() < shape.threads * shape.cluster_size) threads.emplace_back();
@@ -188,7 +191,11 @@ void __syncthreads(const char* file, int line) {
 namespace csgan::cuda {
 
 uint4* shared_memory() { return emulation::blocks[emulation::rank].shared; }
-void await_previous_kernel() { emulation::thread->awaited_previous = true; }
+void await_previous_kernel() {
+  using namespace emulation;
+  thread->awaited_previous = true;
+  if (std::exchange(results_hidden, false)) hide_kernel_results(false);
+}
 uint32_t cluster_rank() { return emulation::rank; }
 void sync_cluster(const char* file, int line) {
   emulation::pass(emulation::cluster_barrier, emulation::Wait::kCluster, file, line);

@@ -8,6 +8,7 @@
  */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "csgan.h"
 
@@ -42,7 +43,13 @@ static csgan_result decode(const char* decoder, const csgan_model_info* info,
   batch.history = malloc(batch.history_length * sizeof(float));
   fclose(input);
 
-  const csgan_result result = csgan_decode(context, &batch, error);
+  /* A back end may go another way without a history, so the images come from such a decode. */
+  csgan_batch plain = batch;
+  plain.history = NULL;
+  plain.history_length = 0;
+  csgan_result result = info->snapshots ? csgan_decode(context, &batch, error) : CSGAN_SUCCESS;
+  memset(batch.images, 0xff, batch.images_length * sizeof(float));
+  if (result == CSGAN_SUCCESS) result = csgan_decode(context, &plain, error);
   if (result == CSGAN_SUCCESS) {
     FILE* output = open_beside(decoder, "out", "wb");
     fwrite(batch.images, sizeof(float), batch.images_length, output);

@@ -1,5 +1,5 @@
 // The layers path's kernels for everything but tiled and tensor-core products. Grids are sized for
-// a full workspace, and the blocks that a smaller call does not need return at once.
+// a full workspace, and the blocks that a smaller call does not need return after their wait.
 #include "cuda/kernels.h"
 #include "cuda/kernels/direct_product.cuh"
 #include "cuda/kernels/frame_steps.cuh"

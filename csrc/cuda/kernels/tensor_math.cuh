@@ -15,7 +15,7 @@ namespace csgan::cuda {
 // low part of 11 bits each, and only low times low, at most 2^-21 of the term, is left out.
 struct SplitMath {
   static constexpr Packing kPacking = kSplitPacking;
-  static constexpr int kQuads = 1;
+  static constexpr int kQuads = stage_depth(kPacking) / 16;
 
   struct Operand {
     uint32_t high[4];
@@ -61,7 +61,7 @@ struct SplitMath {
 // Operands rounded to half precision, and float32 sums.
 struct HalfMath {
   static constexpr Packing kPacking = kHalfPacking;
-  static constexpr int kQuads = 2;
+  static constexpr int kQuads = stage_depth(kPacking) / 16;
 
   using Operand = uint4;
 

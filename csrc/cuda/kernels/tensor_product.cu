@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(MostWarps* kWarpSize, 1)
     tensor_product_kernel(const Workspace workspace, const FrameLayout layout, const Step step,
                           const Phase* phases, const Divisor column_tiles, const int slice_bits) {
   using Sums = WarpSums<Math, Rows, Columns>;
-  if (Math::kPacking == kSplitPacking && !has_sm_80_mma()) return;
+  if (Math::kPacking == kSplitPacking && !has_sm_80_mma()) __trap();
   admit_next_kernel();
   const Product& product = step.product;
   const TileNumber number = split_tile_number(product, column_tiles, blockIdx.x);
