@@ -7,9 +7,9 @@ import functools
 
 import numpy as np
 import pytest
-from conformance import CASES, Case, check
+from conformance import CASES, DISTINCT_FRAMES, Case, check
 from conformance_geometries import random_convolution
-from conformance_instructions import PARTS, data_step, product, resample, window
+from conformance_instructions import PARTS, data_step, dense, product, resample, window
 
 from pycsgan.runtime.decoder import Decoder
 from pycsgan.runtime.engine import instruction_sets
@@ -25,6 +25,15 @@ WINDOWS = {
     "3x7-stride3": ((9, 20, 1), 4, (3, 7), (1, 3), (4, 1)),
     "1d": ((1, 90, 6), 5, (1, 4), (1, 2), (0, 1)),
     "many-blocks": ((46, 70, 20), 9, (4, 3), (2, 1), (1, 1)),
+}
+# One block of the depth and several, panels of each kind, and more pixels than go at once.
+AFTER_RELU = {
+    "1to3": dense(Op.DENSE, 1, 3),
+    "52to104": dense(Op.DENSE, 52, 104),
+    "53to105": dense(Op.DENSE_TRANSPOSED, 53, 105),
+    "157to391": dense(Op.DENSE, 157, 391),
+    "1x1": window(Op.CONV, (7, 11, 19), 45, (1, 1), (1, 1), (0, 0)),
+    "taps": window(Op.CONV_TRANSPOSED, (6, 8, 9), 61, (4, 4), (2, 2), (1, 1)),
 }
 
 
@@ -53,6 +62,14 @@ def test_convolutions_of_random_geometry(seed):
     case, sets = Case(f"geometry-{seed}", random_convolution), instruction_sets()
     for way in range(1 + seed % 7, WAYS, 7):
         decode_alike(case, f"{sets[way % len(sets)]}/{way}", (1, 2, 7))
+
+
+@pytest.mark.parametrize("kernels", instruction_sets())
+@pytest.mark.parametrize("name", AFTER_RELU)
+def test_every_way_to_skip_zeros(name, kernels):
+    case = Case(name, functools.partial(product, AFTER_RELU[name], parts=PARTS, sparse=True))
+    for way in range(1, 9):
+        decode_alike(case, f"{kernels}/{way}", (1, 2, DISTINCT_FRAMES))
 
 
 def test_tiles_overlap_correctly_under_a_long_bias_of_odd_length():

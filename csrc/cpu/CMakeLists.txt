@@ -9,6 +9,7 @@ target_sources(csgan PRIVATE
   row_layer.cpp
   scatter_layer.cpp
   small_layers.cpp
+  sparse_layer.cpp
   thread_pool.cpp
   winograd_axis.cpp
   winograd_layer.cpp

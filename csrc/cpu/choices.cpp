@@ -4,6 +4,7 @@
 #include "cpu/matrix_layers.h"
 #include "cpu/scatter_layer.h"
 #include "cpu/small_layers.h"
+#include "cpu/sparse_layer.h"
 #include "cpu/winograd_layer.h"
 
 namespace csgan::cpu {
@@ -11,7 +12,15 @@ namespace {
 
 // The last three each begin a run of ways: one for each RowForm, for each way to make the taps'
 // products, and for each WinogradVariant.
-enum Way : int32_t { kOnly, kDirect, kThin, kRows, kScatter = kRows + 3, kWinograd = 2 * kScatter };
+enum Way : int32_t {
+  kOnly,
+  kDirect,
+  kThin,
+  kSparse,
+  kRows,
+  kScatter = kRows + 3,
+  kWinograd = 2 * kScatter
+};
 
 }  // namespace
 
@@ -36,9 +45,6 @@ std::vector<Choice> Catalogue::choices(const Instruction& instruction, size_t fr
 
   const Filter filter(program_, instruction);
   std::vector<Choice> choices = products(filter, frames, group_, after_relu);
-  if (has_relu_gate(instruction.epilogue) && suits_rows(filter, frames)) {
-    choices.push_back(by_rows(filter, RowForm::kGated, frames, after_relu));
-  }
   if (suits_scatter(filter)) {
     for (const Choice& first : products(tap_products(filter), 1, 1, after_relu)) {
       choices.push_back(
@@ -69,14 +75,9 @@ Choice Catalogue::for_one_frame(const Instruction& instruction, bool after_relu)
       form = RowForm::kByOutputs;
     if (has_relu_gate(instruction.epilogue)) form = RowForm::kGated;
   }
-  return by_rows(filter, form, 1, after_relu, in_place);
-}
-
-Choice Catalogue::by_rows(const Filter& filter, RowForm form, size_t frames, bool after_relu,
-                          bool in_place) {
   const bool by_inputs = form == RowForm::kByInputs;
   const bool skips_half = by_inputs ? after_relu : form == RowForm::kGated;
-  return {kRows + int32_t(form), row_cost(kernels_, filter, form, skips_half, frames), [=] {
+  return {kRows + int32_t(form), row_cost(kernels_, filter, form, skips_half), [=] {
             const size_t rows = by_inputs ? filter.inputs : filter.outputs;
             auto& matrix = matrices_[{filter.weight, rows, by_inputs == filter.transposed}];
             if (!matrix) matrix = std::make_shared<RowMatrix>(kernels_, filter, form, in_place);
@@ -93,8 +94,10 @@ std::vector<Choice> Catalogue::products(const Filter& filter, size_t frames, siz
         {thin ? kThin : kDirect, direct_cost(kernels_, filter, thin, frames),
          [this, filter, thin, most] { return make_direct_layer(kernels_, filter, thin, most); }});
   }
-  if (after_relu && suits_rows(filter, frames))
-    choices.push_back(by_rows(filter, RowForm::kByInputs, frames, true));
+  if (after_relu && filter.is_pointwise()) {
+    choices.push_back({kSparse, sparse_cost(kernels_, filter),
+                       [this, filter] { return make_sparse_layer(kernels_, filter); }});
+  }
   return choices;
 }
 

@@ -28,8 +28,6 @@ class Catalogue {
  private:
   Choice for_one_frame(const Instruction& instruction, bool after_relu);
   std::vector<Choice> products(const Filter& filter, size_t frames, size_t most, bool after_relu);
-  Choice by_rows(const Filter& filter, RowForm form, size_t frames, bool after_relu,
-                 bool in_place = false);
   Choice in_place(const Instruction& instruction, size_t frames) const;
   bool is_stepped(const Instruction& instruction) const {
     return stepped_.count(instruction.weight);

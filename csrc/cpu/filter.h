@@ -11,6 +11,8 @@ namespace csgan::cpu {
 // One axis of a Geometry.
 struct Axis {
   int32_t src, dst, kernel, stride, padding, dilation;
+
+  bool is_pointwise() const { return kernel == 1 && stride == 1 && padding == 0 && src == dst; }
 };
 
 // Quotients that round down and up for negative numerators too.
@@ -38,8 +40,10 @@ struct Filter {
     outputs = g.dst.channels;
   }
 
-  size_t src_size() const { return inputs * y.src * x.src; }
+  size_t src_pixels() const { return size_t(y.src) * x.src; }
+  size_t src_size() const { return inputs * src_pixels(); }
   size_t dst_size() const { return outputs * y.dst * x.dst; }
+  bool is_pointwise() const { return y.is_pointwise() && x.is_pointwise(); }
 
   // The weight to output 0. Those to the other outputs follow, output_step() apart.
   const float* weights_for(size_t tap_y, size_t tap_x, size_t input) const {

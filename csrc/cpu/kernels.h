@@ -71,6 +71,21 @@ struct Panels {
   const float* end;  // of the even rows of this and any matrices that follow it
 };
 
+// A product that skips zeros takes up to this many rows at once.
+constexpr size_t kSparseRows = 24;
+// Its panels are at most this wide: with a broadcast and a load, 13 vectors fit in 16 registers.
+static constexpr size_t sparse_width(size_t lanes) { return lanes < 16 ? 13 * lanes : 128; }
+// It cuts the depth into this many nearly equal blocks, so that a block of a panel stays in L1.
+static constexpr size_t sparse_blocks(size_t depth) { return (depth + 51) / 52; }
+
+// Some columns of its right matrix: rows one after another, each rounded up to whole vectors.
+struct SparsePanel {
+  const float* data;
+  size_t depth;
+  size_t first_column, columns;
+  const float* end;  // of this and any panels that follow it
+};
+
 // A non-zero value of a vector.
 struct Entry {
   uint32_t index;
@@ -142,6 +157,10 @@ struct Kernels {
   // rows x panels, through the epilogue. Each result is summed in order of depth, so it does not
   // depend on the row's position or on the other rows.
   void (*multiply)(const Rows&, const int32_t* offsets, const Panels&, const Output&);
+  // For multiply_sparse: a mask for each block of each row, whose `depth` values are consecutive.
+  void (*find_nonzeros)(const Rows&, size_t depth, uint64_t* masks);
+  // As multiply, but without the terms that are zero.
+  void (*multiply_sparse)(const Rows&, const uint64_t* masks, const SparsePanel&, const Output&);
   // dst += value * row `index` of the matrix, for each entry, in sets of kRowsAtOnce. Neither this
   // nor dot_rows reads past a row's end.
   void (*add_rows)(const float* matrix, size_t stride, size_t length, const Entry*, size_t count,

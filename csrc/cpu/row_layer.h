@@ -1,6 +1,6 @@
-// Dense layers and 1x1 convolutions that read whole rows of a matrix, several at once. That is the
-// fastest way to fetch the weights for one frame, and it can leave out the rows that meet a ReLU's
-// zeros, in either direction.
+// Dense layers on one frame, which read whole rows of a matrix, several at once. That is the
+// fastest way to fetch the weights, and it can leave out the rows that meet a ReLU's zeros, in
+// either direction.
 #pragma once
 
 #include "cpu/filter.h"
@@ -22,10 +22,7 @@ struct RowMatrix {
   AlignedArray<float> copy;
 };
 
-// Whether the filter is 1x1, and the frames have few pixels.
-bool suits_rows(const Filter& filter, size_t frames);
-Cost row_cost(const Kernels& kernels, const Filter& filter, RowForm form, bool skips_half,
-              size_t frames);
+Cost row_cost(const Kernels& kernels, const Filter& filter, RowForm form, bool skips_half);
 std::unique_ptr<Layer> make_row_layer(const Kernels& kernels, const Filter& filter, RowForm form,
                                       std::shared_ptr<const RowMatrix> matrix);
 

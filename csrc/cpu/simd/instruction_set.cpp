@@ -2,6 +2,7 @@
 #include "cpu/simd/dot.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/rows.h"
+#include "cpu/simd/sparse.h"
 #include "cpu/simd/winograd.h"
 
 #define CSGAN_QUOTE(text) #text
@@ -113,6 +114,8 @@ extern const Kernels kKernels = {
     kPanelWidth,
     tile_rows(kPanelVectors),
     multiply,
+    find_nonzeros,
+    multiply_sparse,
     add_rows,
     dot_rows,
     multiply_thin,

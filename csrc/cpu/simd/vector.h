@@ -84,6 +84,18 @@ CSGAN_INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 CSGAN_INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
 #endif
 
+// A bit for each lane that is not zero, as NaN is not.
+CSGAN_INLINE uint32_t nonzero_lanes(Vec v) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(v, Vec{}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(Vec(v != 0));
+#else
+  const IntVec bits = (v != 0) & IntVec{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
 // These two touch only the first `count` lanes (1 to kLanes - 1); the rest load as zero.
 #if defined(__AVX512F__)
 CSGAN_INLINE Vec load_first(const float* from, size_t count) {
