@@ -97,6 +97,13 @@ def test_a_matrix_too_large_for_the_table_is_streamed(kernels):
     decode_alike(case, kernels, (1, 3))
 
 
+@pytest.mark.parametrize("kernels", instruction_sets())
+@pytest.mark.parametrize("shape", [(15, 513), (10, 2048), (21, 4611)], ids=str)
+def test_a_step_rounds_alike_however_its_frames_are_grouped(shape, kernels):
+    case = Case("blocks", functools.partial(data_step, *shape, True))
+    decode_alike(case, f"{kernels}/1", (2, 3, 4, 7, 11, DISTINCT_FRAMES))
+
+
 @pytest.mark.parametrize("ending", ["/", "/0", "/x", "/3x", "/-1"])
 def test_a_malformed_number_is_refused(ending):
     with pytest.raises(ValueError, match=f"'baseline{ending}', but this processor runs"):

@@ -133,13 +133,12 @@ std::unique_ptr<Model> create_model(const Program& program, const csgan_model_op
 }
 
 void gradient_step(const csgan_gradient_step_args& args) {
-  constexpr size_t kGroup = 24;  // frames whose pixels stay in the cache between the two halves
   static const Kernels& kernels = choose_kernels("");
   const FlushDenormals flush;
   const size_t m = args.readings, n = args.pixels;
-  for (size_t first = 0; first < args.frames; first += kGroup) {
-    run_data_step(kernels, {std::min(kGroup, args.frames - first), m, n, args.matrix, args.matrix,
-                            args.step, m, n, args.x + first * n, args.y + first * m,
+  for (size_t first = 0; first < args.frames; first += kMaxGroup) {
+    run_data_step(kernels, {std::min(kMaxGroup, args.frames - first), m, n, args.matrix,
+                            args.matrix, args.step, m, n, args.x + first * n, args.y + first * m,
                             args.misfit + first * m, args.out + first * n, args.frames == 1});
   }
 }

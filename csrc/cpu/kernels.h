@@ -16,6 +16,8 @@
 namespace csgan::cpu {
 
 constexpr size_t kSlack = 16;
+// The most frames that run together.
+constexpr size_t kMaxGroup = 24;
 
 // Where products go, and the epilogue on the way. The three buffers are indexed as dst is.
 struct Output {
@@ -72,7 +74,7 @@ struct Panels {
 };
 
 // A product that skips zeros takes up to this many rows at once.
-constexpr size_t kSparseRows = 24;
+constexpr size_t kSparseRows = kMaxGroup;
 // Its panels are at most this wide: with a broadcast and a load, 13 vectors fit in 16 registers.
 static constexpr size_t sparse_width(size_t lanes) { return lanes < 16 ? 13 * lanes : 128; }
 // It cuts the depth into this many nearly equal blocks, so that a block of a panel stays in L1.
@@ -172,7 +174,7 @@ struct Kernels {
   // segments end to end. Reads nothing past a segment.
   void (*multiply_thin)(const Rows&, const Segment*, size_t segments, Strided<const float> weights,
                         float* dst);
-  // products[f][i] = matrix[i] . vectors[f], all `length` long.
+  // products[f][i] = matrix[i] . vectors[f], all `length` long, for up to kMaxGroup frames.
   void (*project)(Strided<const float> matrix, Strided<const float> vectors, size_t length,
                   Strided<float> products);
   // out[f] = base[f] + scale * sum over i of amounts[f][i] * matrix[i]. A null base is zero; base

@@ -12,10 +12,10 @@ namespace {
 // Enough frames to share each fetch of the weights well. More would only push the activations out
 // of the cache, or make an instruction so long that an interrupt has to wait for it.
 size_t choose_group(const Program& program, const MemoryPlan& memory) {
-  constexpr double kMaxFrames = 24, kMaxFloats = 4 << 20, kMaxInstructionWork = 2e9;
+  constexpr double kMaxFloats = 4 << 20, kMaxInstructionWork = 2e9;
   constexpr double kCachedFloats = 64 << 10;
   const double floats = std::clamp<double>(program.file.size() / 4, kCachedFloats, kMaxFloats);
-  double frames = std::min(kMaxFrames, floats / memory.size);
+  double frames = std::min<double>(kMaxGroup, floats / memory.size);
   for (const Instruction& instruction : program.instructions) {
     frames = std::min(frames, kMaxInstructionWork / (instruction_work(program, instruction) + 1));
   }

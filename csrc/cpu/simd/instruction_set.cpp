@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with CSGAN_ISA naming it.
 #include "cpu/simd/dot.h"
+#include "cpu/simd/matrix.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/sparse.h"

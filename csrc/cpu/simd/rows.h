@@ -46,8 +46,7 @@ inline void dot_rows(const float* matrix, size_t stride, size_t length, const En
   const Segment whole = {0, int32_t(length)};
   dot_rows_by_columns<1>(
       0, count, [&](size_t row) { return matrix + entries[row].index * stride; }, vector, 0, &whole,
-      1, [] { return Ahead{}; },
-      [&](size_t row, int, float total) { dst[entries[row].index] = total; });
+      1, [&](size_t row, int, float total) { dst[entries[row].index] = total; });
 }
 
 }  // namespace csgan::cpu::CSGAN_ISA
