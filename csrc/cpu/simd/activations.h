@@ -102,6 +102,13 @@ CSGAN_INLINE Vec activate(Vec v, float alpha) {
   }
 }
 
+template <Activation kActivation, int kCount>
+CSGAN_INLINE void activate(Vec (&v)[kCount], float alpha) {
+  if constexpr (kActivation == Activation::kTanh) return hyperbolic_tangent(v);
+  CSGAN_UNROLL
+  for (int at = 0; at < kCount; ++at) v[at] = activate<kActivation>(v[at], alpha);
+}
+
 // The derivative at the point where the activation gave `out`.
 template <Activation kActivation>
 CSGAN_INLINE Vec derivative(Vec out, float alpha) {

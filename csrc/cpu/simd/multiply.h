@@ -121,7 +121,7 @@ __attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, si
       if (!simple.applies) {
         alignas(Vec) float products[kRows][kVectors * kLanes];
         for_each_sum(sums, [&](Vec sum, int row, int at) { store(products[row] + at, sum); });
-        finish_rows(out, products[0], kVectors * kLanes, targets, kRows, first, columns);
+        finish_rows(out, products[0], kVectors * kLanes, nullptr, targets, kRows, first, columns);
         continue;
       }
       if (!starts_biased)

@@ -56,7 +56,7 @@ __attribute__((noinline)) void multiply_sparse_panel(const Rows& given, const ui
     }
     weights = following;
   }
-  finish_rows(out, products[0], kWidth, rows.targets, rows.count, panel.first_column,
+  finish_rows(out, products[0], kWidth, nullptr, rows.targets, rows.count, panel.first_column,
               panel.columns);
 }
 
