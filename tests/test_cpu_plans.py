@@ -72,6 +72,18 @@ def test_every_way_to_skip_zeros(name, kernels):
         decode_alike(case, f"{kernels}/{way}", (1, 2, DISTINCT_FRAMES))
 
 
+@pytest.mark.parametrize("kernels", instruction_sets())
+@pytest.mark.parametrize(
+    "activation", [Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU], ids=str
+)
+def test_every_way_to_apply_a_gate(activation, kernels):
+    kind = window(Op.CONV, (6, 8, 3), 37, (4, 4), (2, 2), (1, 1))
+    fields = {"parts": PARTS[:3], "activation": activation, "gated": True}
+    case = Case("gate", functools.partial(product, kind, **fields))
+    for way in range(1, WAYS):
+        decode_alike(case, f"{kernels}/{way}", (2,))
+
+
 def test_tiles_overlap_correctly_under_a_long_bias_of_odd_length():
     kind = window(Op.CONV_TRANSPOSED, (10, 4, 1027), 2, (4, 4), (2, 2), (1, 1))
     case = Case("long-bias", functools.partial(product, kind, parts=["bias"]))

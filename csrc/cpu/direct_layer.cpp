@@ -172,9 +172,7 @@ class DirectLayer final : public Layer {
                           out);
       }
     }
-    for (size_t frame = frames.begin; !fused && frame < frames.end; ++frame) {
-      finish_in_place(kernels_, call, size, frame, written);
-    }
+    if (!fused) finish_in_place(kernels_, call, size, frames, written);
   }
 
   PanelLayout layout(size_t depth) const { return {kernels_, depth, filter_.outputs}; }

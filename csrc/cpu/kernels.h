@@ -32,11 +32,11 @@ struct Output {
 };
 
 // Whether the product kernels can apply it while the sums are still in registers: a scale, a bias,
-// an addend, and a function that is the larger of a value and a fraction of it. These two are
-// static so that each instruction set has its own copy.
+// an addend, and a function that is the larger of a value and a fraction of it, or its gate. These
+// two are static so that each instruction set has its own copy.
 static inline bool is_simple(const Output& out) {
   const bool leaks = out.activation == Activation::kLeakyRelu && out.alpha >= 0 && out.alpha <= 1;
-  return !out.gate && !out.residual && (out.activation <= Activation::kRelu || leaks);
+  return !out.residual && (out.activation <= Activation::kRelu || leaks);
 }
 
 static inline bool is_identity(const Output& out) {
@@ -140,7 +140,7 @@ struct WinogradPasses {
   void (*input_down)(const InputRows&, const Lines&);
   void (*input_along)(const Lines&, const TilePoints&);
   void (*output_along)(const TilePoints&, const Lines&, float* carry);
-  // The epilogue must be simple. Its bias is indexed from the start of the rows.
+  // The epilogue must be simple, with no gate. Its bias is indexed from the start of the rows.
   void (*output_down)(const Lines&, const OutputRows&, const Output&);
 };
 
@@ -185,9 +185,10 @@ struct Kernels {
   // sum over i of misfit[i] * matrix[i]. The number of rows is a multiple of kStreamRows.
   void (*stream_step)(Strided<const float> matrix, size_t length, const float* x, const float* y,
                       float scale, float* misfit, float* out);
-  // The epilogue of src[i] * weight[i] for dst[offset + i], i < count. Null src is zero, null
-  // weight is one, and src may be dst + offset. The bias is indexed by i.
-  void (*finish)(const Output&, size_t offset, const float* src, const float* weight, size_t count);
+  // The epilogue of src[r][i] * weight[i] for column first + i of the row at targets[r], i < count.
+  // Null data is zero, null weight is one, and src may lie where its results go.
+  void (*finish)(const Output&, Strided<const float> src, const float* weight,
+                 const int32_t* targets, size_t first, size_t count);
   // For a tile that has_winograd.
   WinogradPasses (*winograd_passes)(int points, int taps, bool adds);
   // RESAMPLE on rows [begin, end) of one frame, before the epilogue.

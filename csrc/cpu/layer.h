@@ -82,9 +82,13 @@ class Layer {
   virtual size_t scratch_size(size_t /*frames*/) const { return 0; }
 };
 
-// The epilogue as a pass of its own, for the layers that do not fuse it: over `range` of one frame
-// of dst, whose frames are `size` long, or over all of every frame.
-void finish_in_place(const Kernels& kernels, const Call& call, size_t size, size_t frame,
+// The epilogue of src * weight, over `range` of some frames that are `size` long. Either may be
+// null, as for Kernels::finish. The weight repeats as the bias does.
+void finish_from(const Kernels& kernels, const Call& call, const float* src, const float* weight,
+                 size_t size, Range frames, Range range);
+// The epilogue as a pass of its own, for the layers that do not fuse it: likewise, or over all of
+// every frame.
+void finish_in_place(const Kernels& kernels, const Call& call, size_t size, Range frames,
                      Range range);
 void finish_in_place(const Kernels& kernels, const Call& call, size_t size);
 

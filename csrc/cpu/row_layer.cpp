@@ -42,7 +42,7 @@ class RowLayer final : public Layer {
     } else {
       kernels_.dot_rows(rows.data, rows.stride, matrix_->length, entries, count, call.src, dst);
     }
-    finish_in_place(kernels_, call, filter_.outputs, 0, outputs);
+    finish_in_place(kernels_, call, filter_.outputs, {0, 1}, outputs);
   }
 
   Entry* list_rows(const Call& call, Range outputs, Entry* next) const {

@@ -71,10 +71,11 @@ class SmallLayer final : public Layer {
     const bool finishes =
         op == Op::kGather || op == Op::kResample || op == Op::kSumSquares || op == Op::kChannelwise;
     call.share_range(size_, unit, [&](Range range, float*) {
-      for (size_t frame = 0; frame < call.frames; ++frame) {
-        run_frame(call, frame, range, unit);
-        if (finishes) finish_in_place(kernels_, call, size_, frame, range);
-      }
+      const Range frames = {0, call.frames};
+      if (op == Op::kMap)
+        return finish_from(kernels_, call, call.src, factors_.data(), size_, frames, range);
+      for (size_t frame = 0; frame < call.frames; ++frame) run_frame(call, frame, range, unit);
+      if (finishes) finish_in_place(kernels_, call, size_, frames, range);
     });
   }
 
@@ -85,12 +86,6 @@ class SmallLayer final : public Layer {
     float* dst = call.out.dst ? call.out.dst + offset : nullptr;
     const int32_t* table = program_.integers(instruction_.table);
     switch (instruction_.op) {
-      case Op::kMap:
-        for (size_t start = range.begin; start < range.end; start += call.period) {
-          kernels_.finish(call.out, offset + start, src ? src + start : nullptr, factors_.data(),
-                          std::min(call.period, range.end - start));
-        }
-        break;
       case Op::kGather:
         (has_gaps_ ? gather_with_gaps : gather)(table, src, dst, range);
         break;

@@ -268,7 +268,7 @@ class WinogradLayer final : public Layer {
     // Unsigned sums wrap round, so a corner that is outside the image does no harm.
     const size_t corner =
         strip.frame * frame_stride(filter_.dst_size()) + top * row_pitch + left * channels;
-    const bool fused = is_simple(call.out);
+    const bool fused = is_simple(call.out) && !call.out.gate;
     for (size_t at = columns.begin * channels, end = columns.end * channels; at < end;
          at += call.period) {
       const OutputRows rows = {corner + at,
@@ -280,9 +280,10 @@ class WinogradLayer final : public Layer {
       down_.output_down({scratch + at, size_t(y_.points), pitch_}, rows,
                         fused ? call.out : Output{call.out.dst});
       for (int32_t index = 0; !fused && index < finished; ++index) {
-        const size_t offset = rows.offset + index * rows.pitch;
+        const int32_t target = int32_t(rows.offset + index * rows.pitch);
         if (inside >> index & 1)
-          kernels_.finish(call.out, offset, call.out.dst + offset, nullptr, rows.length);
+          kernels_.finish(call.out, {call.out.dst + target, 1, 0}, nullptr, &target, 0,
+                          rows.length);
       }
     }
   }

@@ -13,6 +13,7 @@ struct SimpleEpilogue {
   float slope;  // below zero
   const float* bias;
   const float* addend;
+  const float* gate;
 
   CSGAN_INLINE explicit SimpleEpilogue(const Output& out)
       : applies(is_simple(out)),
@@ -22,7 +23,8 @@ struct SimpleEpilogue {
               : out.activation == Activation::kRelu   ? 0
                                                       : out.alpha),
         bias(out.bias),
-        addend(out.addend) {}
+        addend(out.addend),
+        gate(out.gate) {}
 
   CSGAN_INLINE Vec bias_at(size_t column) const { return bias ? load(bias + column) : Vec{}; }
   CSGAN_INLINE Vec bend(Vec v) const { return larger(v * slope, v); }
@@ -34,13 +36,12 @@ template <Activation kActivation, int kCount>
 CSGAN_INLINE void finish_vectors(const Output& out, const float* products, const float* weight,
                                  size_t column, size_t offset, size_t left) {
   Vec values[kCount] = {};
-  const auto each = [&](const float* array, size_t start, auto body)
-                        __attribute__((always_inline)) {
-                          if (!array) return;
-                          CSGAN_UNROLL
-                          for (int part = 0; part < kCount; ++part)
-                            values[part] = body(values[part], load(array + start + part * kLanes));
-                        };
+  const auto each = [&](const float* array, size_t at, auto body) __attribute__((always_inline)) {
+    if (!array) return;
+    CSGAN_UNROLL
+    for (int part = 0; part < kCount; ++part)
+      values[part] = body(values[part], load(array + at + part * kLanes));
+  };
   each(products, column, [](Vec, Vec product) { return product; });
   each(weight, column, [](Vec v, Vec factor) { return v * factor; });
   Vec biases[kCount] = {};
@@ -62,18 +63,16 @@ CSGAN_INLINE void finish_vectors(const Output& out, const float* products, const
     store_up_to(out.dst + offset + part * kLanes, values[part], kCount > 1 ? kLanes : left);
 }
 
-// The epilogue of products * weight for `count` columns from `first` of each row. The rows of
-// products are `stride` apart.
-inline __attribute__((noinline)) void finish_rows(const Output& output, const float* products,
-                                                  size_t stride, const float* weight,
-                                                  const int32_t* targets, size_t rows, size_t first,
-                                                  size_t count) {
+inline __attribute__((noinline)) void finish(const Output& output, Strided<const float> src,
+                                             const float* weight, const int32_t* targets,
+                                             size_t first, size_t count) {
   with_constant<0, int(Activation::kSqrt)>(size_t(output.activation), [&](auto activation) {
     constexpr Activation kActivation = Activation(activation.value);
     constexpr int kCount = 4;
     Output out = output;  // a copy, which the stores cannot be thought to change
     if (out.bias) out.bias += first;
-    for (size_t row = 0; row < rows; ++row, products += stride) {
+    for (size_t row = 0; row < src.count; ++row) {
+      const float* const products = src.data ? src.data + row * src.stride : nullptr;
       const size_t offset = targets[row] + first;
       size_t at = 0;
       for (; at + kCount * kLanes <= count; at += kCount * kLanes)
@@ -82,12 +81,6 @@ inline __attribute__((noinline)) void finish_rows(const Output& output, const fl
         finish_vectors<kActivation, 1>(out, products, weight, at, offset + at, count - at);
     }
   });
-}
-
-inline void finish(const Output& out, size_t offset, const float* src, const float* weight,
-                   size_t count) {
-  const int32_t target = int32_t(offset);
-  finish_rows(out, src, 0, weight, &target, 1, 0, count);
 }
 
 }  // namespace csgan::cpu::CSGAN_ISA

@@ -121,7 +121,7 @@ __attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, si
       if (!simple.applies) {
         alignas(Vec) float products[kRows][kVectors * kLanes];
         for_each_sum(sums, [&](Vec sum, int row, int at) { store(products[row] + at, sum); });
-        finish_rows(out, products[0], kVectors * kLanes, nullptr, targets, kRows, first, columns);
+        finish(out, {products[0], kRows, kVectors * kLanes}, nullptr, targets, first, columns);
         continue;
       }
       if (!starts_biased)
@@ -131,7 +131,11 @@ __attribute__((noinline)) void multiply_tiles(const Rows& rows, size_t begin, si
         for_each_place(sums, simple.addend + first, targets,
                        [](Vec& sum, const float* place, int) { sum += load(place); });
       }
-      if (simple.slope == 0) {
+      if (simple.gate) {
+        for_each_place(sums, simple.gate + first, targets, [&](Vec& sum, const float* place, int) {
+          sum = load(place) > 0 ? sum : sum * simple.slope;
+        });
+      } else if (simple.slope == 0) {
         for_each_sum(sums, [&](Vec& sum, int, int) { sum = larger(Vec{}, sum); });
       } else if (simple.slope != 1) {
         for_each_sum(sums, [&](Vec& sum, int, int) { sum = simple.bend(sum); });

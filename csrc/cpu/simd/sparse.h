@@ -56,8 +56,8 @@ __attribute__((noinline)) void multiply_sparse_panel(const Rows& given, const ui
     }
     weights = following;
   }
-  finish_rows(out, products[0], kWidth, nullptr, rows.targets, rows.count, panel.first_column,
-              panel.columns);
+  finish(out, {products[0], rows.count, kWidth}, nullptr, rows.targets, panel.first_column,
+         panel.columns);
 }
 
 inline void multiply_sparse(const Rows& rows, const uint64_t* masks, const SparsePanel& panel,
