@@ -79,6 +79,8 @@ class WinogradLayer final : public Layer {
     for (size_t step = 0; step < sizes_.layout.depth; ++step) {
       offsets_.push_back(int32_t(step / sizes_.in_cell * sizes_.in_plane + step % sizes_.in_cell));
     }
+    for (int32_t point = 0; point < int32_t(sizes_.points); ++point)
+      edges_.push_back({y_.edge(point / x_.points), x_.edge(point % x_.points)});
   }
 
   size_t scratch_size(size_t frames) const override {
@@ -233,8 +235,7 @@ class WinogradLayer final : public Layer {
   }
 
   void multiply(const Block& block, const size_t (&kept)[kEdges][kEdges], size_t point) const {
-    const int32_t edge_y = y_.edge(int32_t(point) / x_.points),
-                  edge_x = x_.edge(int32_t(point) % x_.points);
+    const auto [edge_y, edge_x] = edges_[point];
     const int32_t *starts = list_for(block, edge_y, edge_x), *targets = starts + block.count;
     const size_t count = kept[edge_y][edge_x];
     float* const dst = block.out + point * block.out_stride;
@@ -299,6 +300,7 @@ class WinogradLayer final : public Layer {
   const size_t pitch_;  // of the lines
   const AlignedArray<float> zeros_;
   std::vector<int32_t> offsets_;
+  std::vector<std::pair<int32_t, int32_t>> edges_;  // of each point
 };
 
 }  // namespace

@@ -164,9 +164,11 @@ CSGAN_INLINE void multiply_slab(const Rows& rows, size_t begin, size_t end, Slab
   const size_t tiles = (end - begin + kMost - 1) / kMost;
   constexpr size_t kBytesAhead = 1024;
   if (tiles == 1) slab.prefetch = reinterpret_cast<uintptr_t>(slab.weights) + kBytesAhead;
-  slab.prefetch_step = size_t(int(sizeof(Vec) * kVectors / float(int(tiles)) + 0.99f));
-  // Fetching from a page that is not there takes hundreds of cycles, every time.
-  if (slab.prefetch + slab.prefetch_step * tiles * (slab.depth + 1) / 2 >
+  constexpr size_t kRowBytes = sizeof(Vec) * kVectors;
+  slab.prefetch_step = uint32_t(kRowBytes + tiles - 1) / uint32_t(tiles);
+  // Fetching from a page that is not there takes hundreds of cycles, every time. This bound is a
+  // little loose, so that it need not wait for the division.
+  if (slab.prefetch + (kRowBytes + tiles) * (slab.depth + 1) / 2 >
       reinterpret_cast<uintptr_t>(limit)) {
     slab.prefetch = reinterpret_cast<uintptr_t>(slab.weights);
     slab.prefetch_step = 0;
