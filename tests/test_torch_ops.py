@@ -187,6 +187,8 @@ def test_a_compiled_decoder_still_warns_of_bad_frames():
 
 @pytest.mark.parametrize("tool", ["make_fx", "jit", "export", "vmap"])
 def test_other_tracers_see_the_decode(device, tool):
+    if tool == "jit" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no jit.trace")
     decoder = small_decoder(device)
     first, second = (randn(3, READINGS, seed=seed, device=device) for seed in (0, 1))
 

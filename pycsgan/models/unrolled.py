@@ -157,7 +157,7 @@ class Networks(nn.Module):
         )
         # The first feature map, from which convolutions can tell where in the image they are.
         self.places = nn.Parameter(torch.zeros(cells * width)) if positional else None
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
 
 def _silent(layer: nn.Linear) -> nn.Linear:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from pycsgan.operators.maps import LinearMap, as_map
 from pycsgan.training.examples import in_parts, mean_image
 from pycsgan.training.noise import NoiseLevels, SnrDb
 
-Map = TypeVar("Map", Tensor, LinearMap)
 
 _SHRINKAGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 0.6, 1.0)
 _PROBES = 8
@@ -36,7 +34,7 @@ class Spectrum:
 
 
 @dataclass(frozen=True)
-class LinearModel(Generic[Map]):
+class LinearModel[Map: (Tensor, LinearMap)]:
     """A Gaussian model of images and readings. All tensors are float64."""
 
     matrix: Map

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -22,8 +21,6 @@ from pycsgan.training.recipe import Batch, Recipe
 _REVIEWS = 20  # Validations and pictures in a run.
 _SAVE_SECONDS = 60.0  # The most work that a power cut can lose.
 _BUILD, _SHUFFLE, _STEP, _REVIEW = range(4)  # Independent random streams under one seed.
-
-RecipeT = TypeVar("RecipeT", bound=Recipe)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +63,7 @@ class Plan:
         return min(history.seconds / (60 * self.minutes), 1.0)
 
 
-def train(
+def train[RecipeT: Recipe](
     build: Callable[[], RecipeT], images: Tensor, plan: Plan, *, batch_size: int, name: str = "fit"
 ) -> tuple[RecipeT, History]:
     """Train the recipe that `build` makes, and return it on the CPU in eval mode.

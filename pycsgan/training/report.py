@@ -41,7 +41,7 @@ def write_samples(path: Path, samples: "Tensor") -> None:
 
 def write_curves(path: Path, history: "History") -> None:
     """Plot each loss, averaged over short spans of steps, and the validation error."""
-    curves = {}
+    curves: dict[str, dict[int, float]] = {}
     for name, values in history.losses.items():
         spans = np.array_split(np.arange(len(values)), min(len(values), _CURVE_POINTS))
         losses = np.asarray(values)

@@ -95,7 +95,7 @@ class ProjectorRecipe(Recipe):
         self.lesson = lesson
         self.projector = Projector(lesson.tile, self.network, lesson.width, lesson.pixels)
         self.image_classifier, self.latent_classifier = self.make_classifiers()
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.register_buffer("held_out", lesson.held_out, persistent=False)
         self.register_buffer("classifier_loss", torch.zeros(()))
         count = self.projector.network.reference_images

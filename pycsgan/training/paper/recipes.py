@@ -47,7 +47,7 @@ class PaperRecipe(Recipe):
     def _prepared(self, network: nn.Module) -> nn.Module:
         self.task.calibrate(network)
         # Convolutions on the CPU train about a quarter faster with channels last.
-        return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last)
 
     def _adam(self, network: nn.Module) -> torch.optim.Optimizer:
         betas = (self.adam.beta1, 0.999)
