@@ -12,7 +12,6 @@ from pycsgan.operators.maps import LinearMap, as_map
 from pycsgan.training.examples import in_parts, mean_image
 from pycsgan.training.noise import NoiseLevels, SnrDb
 
-
 _SHRINKAGES = (1e-3, 1e-2, 0.03, 0.1, 0.3, 0.6, 1.0)
 _PROBES = 8
 # The share of a typical variance that is added to each, so that float32's rounding is not inverted.
