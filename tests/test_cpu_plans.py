@@ -35,6 +35,10 @@ AFTER_RELU = {
     "1x1": window(Op.CONV, (7, 11, 19), 45, (1, 1), (1, 1), (0, 0)),
     "taps": window(Op.CONV_TRANSPOSED, (6, 8, 9), 61, (4, 4), (2, 2), (1, 1)),
 }
+GATED = {
+    "convolution": (window(Op.CONV, (6, 8, 3), 37, (4, 4), (2, 2), (1, 1)), WAYS),
+    "several-slabs": (dense(Op.DENSE_TRANSPOSED, 1100, 37), 5),
+}
 
 
 def decode_alike(case, kernels, batches):
@@ -68,7 +72,8 @@ def test_convolutions_of_random_geometry(seed):
 @pytest.mark.parametrize("name", AFTER_RELU)
 def test_every_way_to_skip_zeros(name, kernels):
     case = Case(name, functools.partial(product, AFTER_RELU[name], parts=PARTS, sparse=True))
-    for way in range(1, 9):
+    # A transposed convolution has many more ways, and few of them skip zeros.
+    for way in range(1, WAYS if name == "taps" else 9):
         decode_alike(case, f"{kernels}/{way}", (1, 2, DISTINCT_FRAMES))
 
 
@@ -76,11 +81,12 @@ def test_every_way_to_skip_zeros(name, kernels):
 @pytest.mark.parametrize(
     "activation", [Activation.IDENTITY, Activation.RELU, Activation.LEAKY_RELU], ids=str
 )
-def test_every_way_to_apply_a_gate(activation, kernels):
-    kind = window(Op.CONV, (6, 8, 3), 37, (4, 4), (2, 2), (1, 1))
+@pytest.mark.parametrize("name", GATED)
+def test_every_way_to_apply_a_gate(name, activation, kernels):
+    kind, ways = GATED[name]
     fields = {"parts": PARTS[:3], "activation": activation, "gated": True}
     case = Case("gate", functools.partial(product, kind, **fields))
-    for way in range(1, WAYS):
+    for way in range(1, ways):
         decode_alike(case, f"{kernels}/{way}", (2,))
 
 
@@ -110,10 +116,15 @@ def test_a_matrix_too_large_for_the_table_is_streamed(kernels):
 
 
 @pytest.mark.parametrize("kernels", instruction_sets())
-@pytest.mark.parametrize("shape", [(15, 513), (10, 2048), (21, 4611)], ids=str)
-def test_a_step_rounds_alike_however_its_frames_are_grouped(shape, kernels):
-    case = Case("blocks", functools.partial(data_step, *shape, True))
+@pytest.mark.parametrize("preconditioned", [False, True])
+@pytest.mark.parametrize("shape", [(15, 513), (10, 2048), (21, 4611), (70, 4611)], ids=str)
+def test_a_step_rounds_alike_however_its_frames_are_grouped(shape, preconditioned, kernels):
+    case = Case("blocks", functools.partial(data_step, *shape, preconditioned))
     decode_alike(case, f"{kernels}/1", (2, 3, 4, 7, 11, DISTINCT_FRAMES))
+    decoder = Decoder.from_program(case.program, kernels=f"{kernels}/1", threads=1)
+    whole = decoder.decode(case.frames(DISTINCT_FRAMES)).image
+    for count in (2, 3, 4, 7, 11, 25):
+        np.testing.assert_array_equal(decoder.decode(case.frames(count)).image, whole[:count])
 
 
 @pytest.mark.parametrize("ending", ["/", "/0", "/x", "/3x", "/-1"])

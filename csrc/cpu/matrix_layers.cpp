@@ -75,7 +75,7 @@ class MatrixLayer final : public Layer {
 
  private:
   static constexpr size_t kMostSlices = 16;
-  static constexpr size_t kRowUnit = 8;  // a tile's rows
+  static constexpr size_t kRowUnit = 8;  // a whole number of any tile's rows
 
   void run_dense(const Call& call) const {
     call.share_range(rows_, kRowUnit, [&](Range rows, float*) {

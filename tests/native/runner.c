@@ -49,6 +49,8 @@ static csgan_result decode(const char* decoder, const csgan_model_info* info,
   plain.history_length = 0;
   csgan_result result = info->snapshots ? csgan_decode(context, &batch, error) : CSGAN_SUCCESS;
   memset(batch.images, 0xff, batch.images_length * sizeof(float));
+  memset(batch.residuals, 0xff, frames * sizeof(float));
+  memset(batch.statuses, 0xff, frames * sizeof(int32_t));
   if (result == CSGAN_SUCCESS) result = csgan_decode(context, &plain, error);
   if (result == CSGAN_SUCCESS) {
     FILE* output = open_beside(decoder, "out", "wb");

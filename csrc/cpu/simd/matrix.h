@@ -14,14 +14,14 @@ constexpr size_t kBlockWidth = 512;
 // the columns that keeps the frames in L2.
 constexpr size_t kStretch = 4 * kBlockWidth;
 
-// Fetches the next block, a little with each step of each tile. A step uses less than a cache line,
-// so the even and the odd rows take turns.
+// Fetches the next block, a little with each step of each tile. Where a step uses less than a cache
+// line, the even and the odd rows take turns.
 class NextBlock {
  public:
   CSGAN_INLINE NextBlock(const float* first, size_t stride, size_t frames)
       : at_(reinterpret_cast<uintptr_t>(first)),
         stride_(stride * sizeof(float)),
-        turn_(stride_),
+        turn_(kTurns > 1 ? stride_ : 0),
         step_(sizeof(Vec) / ((frames + kDotColumns - 1) / kDotColumns) + 1) {}
 
   // A lone frame is bound by fetching, which the processor's own prefetching does better.
@@ -29,13 +29,14 @@ class NextBlock {
   CSGAN_INLINE void fetch() {
     if constexpr (kFrames > 1) {
       CSGAN_UNROLL
-      for (int row = 0; row < kBlockRows; row += 2) prefetch_to_l2(at_ + row * stride_);
+      for (int row = 0; row < kBlockRows; row += kTurns) prefetch_to_l2(at_ + row * stride_);
       at_ += step_ + turn_;
       turn_ = -turn_;
     }
   }
 
  private:
+  static constexpr int kTurns = sizeof(Vec) < kCacheLine ? 2 : 1;
   uintptr_t at_, stride_, turn_, step_;
 };
 

@@ -31,6 +31,7 @@ __attribute__((noinline)) void multiply_sparse_panel(const Rows& given, const ui
   alignas(Vec) float products[kSparseRows][kWidth];
   const float* weights = panel.data;
   // The rows share the fetching of the next block, a little with each value that is not zero.
+  // About half of them are, and the rest of the step is for a block that has fewer.
   const size_t step = least(kCacheLine, 2 * sizeof products[0] / rows.count + 2);
   for (size_t first = 0, block = block_depth(panel.depth); first < panel.depth; first += block) {
     const float* const following = weights + least(block, panel.depth - first) * kWidth;
