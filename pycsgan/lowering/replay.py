@@ -37,7 +37,7 @@ def choose_test_frame(program: Program, matrix: Sensor) -> tuple[np.ndarray, np.
     matched = len(matrix) / squared_norm(matrix)
     trials = []
     for low, high in ((0, 1), (0, 0.25), (-1, 1), (0, matched), (0, 0.01), (0, 255)):
-        frame = torch.from_numpy(matrix @ random.uniform(low, high, matrix.shape[1])).float()
+        frame = torch.from_numpy(matrix @ random.uniform(low, high, (matrix.shape[1],))).float()
         image = exact(frame[None], loop_limit=TEST_LOOP_LIMIT).images.flatten()
         with torch.autocast("cpu", enabled=False):
             copies = noisy(frame.expand(2 * _PAIRS, -1), loop_limit=TEST_LOOP_LIMIT).images

@@ -119,4 +119,4 @@ class View:
 
 def _turned(codes: np.ndarray, shift: int) -> np.ndarray:
     """`codes` with the last axis moved to the front (1), or the first to the back (-1)."""
-    return codes.transpose(np.roll(np.arange(codes.ndim), shift))
+    return codes.transpose(np.roll(np.arange(codes.ndim), shift).tolist())

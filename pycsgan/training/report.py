@@ -45,7 +45,7 @@ def write_curves(path: Path, history: "History") -> None:
     for name, values in history.losses.items():
         spans = np.array_split(np.arange(len(values)), min(len(values), _CURVE_POINTS))
         losses = np.asarray(values)
-        curves[name] = {span[-1] + 1: losses[span].mean() for span in spans}
+        curves[name] = {int(span[-1]) + 1: losses[span].mean() for span in spans}
     if history.validation:
         curves["validation"] = history.validation
     figure = Figure(figsize=(7, 0.5 + 2 * len(curves)), layout="constrained")

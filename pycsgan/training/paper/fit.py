@@ -94,7 +94,8 @@ def _usual_readings(examples: Tensor, matrix: np.ndarray, prior: Prior, seed: in
     if len(matrix) > _MOST_WHITENED_READINGS:
         return None
     random = np.random.default_rng(seed)
-    shuffled, count = examples[random.permutation(len(examples))], len(examples) // 3
+    order = torch.from_numpy(random.permutation(len(examples)))
+    shuffled, count = examples[order], len(examples) // 3
     snr_db = prior.condition_snr_db[0] if prior.condition_snr_db else None
     linear = fit_linear(shuffled[count:], shuffled[:count], torch.tensor(matrix), snr_db)
     weight, bias = (part.numpy() for part in linear.standardiser)
