@@ -21,7 +21,7 @@ pytestmark = [
 ]
 
 _BUSY_CYCLES = 1_000_000_000  # About half a second.
-_TENSOR_CORES = "layers:C"  # Left to timing, half precision may go unused.
+_HALF_KERNELS = "layers:C"  # Left to timing, half precision may go unused.
 _LAYERS = "layers:b"  # Unlike the one-launch path, it has a workspace that calls could fight over.
 
 
@@ -199,7 +199,7 @@ def test_cupy_arrays_stay_on_the_gpu():
         assert_decodes(torch.from_numpy(result.image.get()), y)
 
 
-@pytest.mark.parametrize("kernels", [None, _TENSOR_CORES])
+@pytest.mark.parametrize("kernels", [None, _HALF_KERNELS])
 def test_half_precision_is_within_a_twentieth_of_a_decibel(digits, kernels):
     full = pycsgan.load("mnist-5")
     half = pycsgan.load("mnist-5", device="cuda", precision="fp16", kernels=kernels)
@@ -210,7 +210,7 @@ def test_half_precision_is_within_a_twentieth_of_a_decibel(digits, kernels):
 
 
 def test_half_precision_reports_an_overflow_in_that_frame_alone(digits):
-    half = pycsgan.load("mnist-5", device="cuda", precision="fp16", kernels=_TENSOR_CORES)
+    half = pycsgan.load("mnist-5", device="cuda", precision="fp16", kernels=_HALF_KERNELS)
     y = half.measure(digits)
     clean = half.decode(y)
     y[3] *= 1e9
@@ -223,7 +223,7 @@ def test_half_precision_reports_an_overflow_in_that_frame_alone(digits):
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         layers = nn.Linear(128, 256), nn.Sequential(nn.Linear(256, 128), nn.ReLU())
-    placement = {"device": "cuda", "precision": "fp16", "kernels": _TENSOR_CORES}
+    placement = {"device": "cuda", "precision": "fp16", "kernels": _HALF_KERNELS}
     plain = npgd.compile(*layers, randn(39, 256) / 16, (256,), iterations=1, **placement)
     assert np.flatnonzero(plain.decode(y).status == Status.OVERFLOW).tolist() == [3]
 
