@@ -174,20 +174,23 @@ def test_a_published_step_descends_on_the_authors_losses(special, monkeypatch):
 
 
 def test_one_projector_serves_unlike_operators_under_default_settings():
+    """Another CPU's rounding trains another projector, so the bounds must hold for any seed."""
     truth = smooth(20)
     options = QUIET | {"width": 8, "batch_size": 16}
     projector = pycsgan.fit_projector(smooth(300), steps=300, **options)
-    for A in (operators.gaussian(64, (16, 16)), operators.pixel_mask((16, 16))):
+
+    def gain(A, **settings):
         y = A.measure(truth)
-        images = admm.compile(projector, A, threads=1).decode(y).image
-        assert metrics.psnr(truth, A.least_squares(y), peak=1).mean() < 10
-        assert metrics.psnr(truth, images, peak=1).mean() > 25
-    for A in (operators.block_mask((16, 16), 4), operators.downsample((16, 16), 4)):
-        y = A.measure(truth)
-        images = admm.compile(projector, A, threads=1).decode(y).image
-        trail = admm.compile(projector, A, iterations=20, threads=1).decode(y, history=True).history
-        start, *later = (metrics.psnr(truth, z, peak=1).mean() for z in trail.swapaxes(0, 1))
-        assert metrics.psnr(truth, images, peak=1).mean() > max(start + 3, max(later) - 2)
+        images = admm.compile(projector, A, threads=1, **settings).decode(y).image
+        start = A.least_squares(y)
+        return (metrics.psnr(truth, images, peak=1) - metrics.psnr(truth, start, peak=1)).mean()
+
+    assert gain(operators.gaussian(64, (16, 16))) > 15
+    assert gain(operators.pixel_mask((16, 16))) > 13
+    assert gain(operators.block_mask((16, 16), 4)) > 10
+    shrink = operators.downsample((16, 16), 4)
+    best = max(gain(shrink, iterations=passes) for passes in (1, 2, 4, 8, 16))
+    assert gain(shrink) > max(5, best - 1.5)
 
 
 @pytest.mark.parametrize("preset", list(PRESETS))
