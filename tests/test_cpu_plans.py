@@ -117,7 +117,7 @@ def test_a_matrix_too_large_for_the_table_is_streamed(kernels):
 
 @pytest.mark.parametrize("kernels", instruction_sets())
 @pytest.mark.parametrize("preconditioned", [False, True])
-@pytest.mark.parametrize("shape", [(15, 513), (10, 2048), (21, 4611), (70, 4611)], ids=str)
+@pytest.mark.parametrize("shape", [(15, 513), (10, 2048), (21, 4611), (181, 4611)], ids=str)
 def test_a_step_rounds_alike_however_its_frames_are_grouped(shape, preconditioned, kernels):
     case = Case("blocks", functools.partial(data_step, *shape, preconditioned))
     decode_alike(case, f"{kernels}/1", (2, 3, 4, 7, 11, DISTINCT_FRAMES))

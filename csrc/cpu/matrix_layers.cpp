@@ -5,14 +5,23 @@
 namespace csgan::cpu {
 namespace {
 
-// With few frames the time goes on fetching A, so both halves of the step share one fetch.
-bool fetches_once(const DataStep& step) {
+constexpr size_t kRowUnit = 8;  // a whole number of any tile's rows
+
+bool is_bound_by_fetching(const DataStep& step) {
   constexpr size_t kMostFrames = 4, kCachedEntries = 64 * 1024;
   return step.correction == step.matrix && step.frames <= kMostFrames &&
          step.readings * step.pixels > kCachedEntries;
 }
 
-bool streams(const DataStep& step) { return fetches_once(step) && step.alone; }
+bool streams(const DataStep& step) { return is_bound_by_fetching(step) && step.alone; }
+
+// The second half should find its rows in a cache. Each turn also reads and writes every frame, so
+// many frames take longer turns, whose rows wait in L3.
+size_t rows_per_turn(const DataStep& step) {
+  constexpr size_t kEntriesInL3 = 384 * 1024;
+  if (step.correction != step.matrix) return step.readings;
+  return round_up(is_bound_by_fetching(step) ? 1 : divide_up(kEntriesInL3, step.pixels), kRowUnit);
+}
 
 void find_misfit(const Kernels& kernels, const DataStep& step, Range rows) {
   kernels.project({step.matrix + rows.begin * step.pixels, rows.size(), step.pixels},
@@ -36,16 +45,20 @@ void correct(const Kernels& kernels, const DataStep& step, Range rows, Range col
       {step.out + columns.begin, step.frames, step.pixel_stride});
 }
 
-// Both halves for some rows of one frame, which are added to `sum`.
+// Both halves for some rows of one frame, which are added to `sum`. The L2 of a core with AVX-512
+// holds kRowsAtOnce rows, and there the halves are faster taking turns than overlapped.
 void stream(const Kernels& kernels, const DataStep& step, Range rows, float* sum) {
-  const size_t count = rows.size() / kStreamRows * kStreamRows, rest = rows.begin + count;
+  const size_t count = kernels.lanes < 16 ? rows.size() / kStreamRows * kStreamRows : 0;
   if (count > 0) {
     kernels.stream_step({step.matrix + rows.begin * step.pixels, count, step.pixels}, step.pixels,
                         step.x, step.y + rows.begin, step.scale, step.misfit + rows.begin, sum);
   }
-  find_misfit(kernels, step, {rest, rows.end});
-  kernels.combine({step.matrix + rest * step.pixels, rows.end - rest, step.pixels},
-                  {step.misfit + rest, 1, 0}, step.pixels, step.scale, sum, {sum, 1, 0});
+  for (size_t first = rows.begin + count; first < rows.end; first += kRowsAtOnce) {
+    const Range block = {first, std::min(first + kRowsAtOnce, rows.end)};
+    find_misfit(kernels, step, block);
+    kernels.combine({step.matrix + first * step.pixels, block.size(), step.pixels},
+                    {step.misfit + first, 1, 0}, step.pixels, step.scale, sum, {sum, 1, 0});
+  }
 }
 
 class MatrixLayer final : public Layer {
@@ -75,7 +88,6 @@ class MatrixLayer final : public Layer {
 
  private:
   static constexpr size_t kMostSlices = 16;
-  static constexpr size_t kRowUnit = 8;  // a whole number of any tile's rows
 
   void run_dense(const Call& call) const {
     call.share_range(rows_, kRowUnit, [&](Range rows, float*) {
@@ -122,7 +134,7 @@ class MatrixLayer final : public Layer {
     float* const sums = call.scratch + short_stride_;
     call.share(slices_, [&](size_t slice, float*) {
       std::fill_n(sums + slice * long_stride_, length_, 0.0f);
-      stream(kernels_, step, share_of(rows_, kStreamRows, slice, slices_),
+      stream(kernels_, step, share_of(rows_, kRowUnit, slice, slices_),
              sums + slice * long_stride_);
     });
     float ones[kMostSlices];
@@ -148,8 +160,7 @@ void run_data_step(const Kernels& kernels, const DataStep& step) {
     std::copy_n(step.x, step.pixels, step.out);
     return stream(kernels, step, {0, step.readings}, step.out);
   }
-  constexpr size_t kCachedRows = 8;
-  const size_t block = fetches_once(step) ? kCachedRows : step.readings;
+  const size_t block = rows_per_turn(step);
   for (size_t first = 0; first < step.readings; first += block) {
     const Range rows = {first, std::min(first + block, step.readings)};
     find_misfit(kernels, step, rows);
