@@ -26,7 +26,7 @@ struct Cost {
 inline double bytes_per_cycle(double bytes) {
   constexpr double kInL2 = 192 << 10, kInL3 = 2 << 20, kBeyondL3 = 6 << 20;
   const double missed = std::clamp((bytes - kInL3) / (kBeyondL3 - kInL3), 0.0, 1.0);
-  return bytes < kInL2 ? 40 : 1 / ((1 - missed) / 20 + missed / 6);
+  return bytes < kInL2 ? 40 : 1 / ((1 - missed) / 20 + missed / 5);
 }
 
 // Into how many parts threads may cut a layer. Handing over a smaller one, and moving its data

@@ -280,9 +280,10 @@ Cost direct_cost(const Kernels& kernels, const Filter& filter, bool thin, size_t
   const double runs = y.taps / filter.y.dst;  // for an average pixel
   const size_t run_length = size_t(x.taps / filter.x.dst * filter.inputs);
   const double phases = y.phases.size() * x.phases.size();
+  const double masked = kernels.lanes < 16 ? 4 : 2;  // for the short load that ends a run
   const double cycles = thin ? pixels * filter.outputs *
                                    (runs * (divide_up(run_length, kernels.lanes) * 1.3 +
-                                            (run_length % kernels.lanes ? 4 : 1)) +
+                                            (run_length % kernels.lanes ? masked : 1)) +
                                     7)
                              : phases / frames *
                                    multiply_cycles(kernels, frames * pixels / phases,

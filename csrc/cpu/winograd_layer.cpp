@@ -340,7 +340,10 @@ Cost winograd_cost(const Kernels& kernels, const Filter& filter, const WinogradV
   for (const auto& [planes, cell] :
        {std::pair(y.in.planes, sizes.in_cell), {y.out.planes, sizes.out_cell}}) {
     const double down = pass(y) * (x.tiles * x.cells() + x.taps - 1) * cell / kernels.lanes;
-    const double along = x.tiles * (pass(x) * x.points * divide_up(cell, kernels.lanes) + 8);
+    // A vector as long as a cache line straddles two of them, unless the cells are whole vectors.
+    const double straddling = kernels.lanes == kCacheLineFloats && cell % kernels.lanes ? 1.5 : 1;
+    const double along =
+        x.tiles * (straddling * pass(x) * x.points * divide_up(cell, kernels.lanes) + 8);
     cycles += 1.0 * planes * y.tiles * (y.points * (down + along) + 150);
   }
   // The largest tiles round worst, so they have to win clearly.
