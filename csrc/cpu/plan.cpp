@@ -151,8 +151,12 @@ class Planner {
                              has_relu_gate(instruction.epilogue)});
     if (!is_new) return entry->second;
     const std::vector<Choice> choices = catalogue_.choices(instruction, frames, after_relu);
+    // Small batches and a thread's share leave groups part full. Weights that only a full group
+    // repays would cost those far more than they gain it.
+    constexpr size_t kUsualGroup = 8;
+    const size_t usual = std::min(frames, kUsualGroup);
     const auto is_cheaper = [&](const Choice& a, const Choice& b) {
-      return a.cost.cycles(frames, plan_.bandwidth) < b.cost.cycles(frames, plan_.bandwidth);
+      return a.cost.cycles(usual, plan_.bandwidth) < b.cost.cycles(usual, plan_.bandwidth);
     };
     return entry->second = shuffle_ ? choices[(shuffle_ + 7 * instruction.dst) % choices.size()]
                                     : *std::min_element(choices.begin(), choices.end(), is_cheaper);
