@@ -179,18 +179,20 @@ def test_one_projector_serves_unlike_operators_under_default_settings():
     options = QUIET | {"width": 8, "batch_size": 16}
     projector = pycsgan.fit_projector(smooth(300), steps=300, **options)
 
-    def gain(A, **settings):
-        y = A.measure(truth)
-        images = admm.compile(projector, A, threads=1, **settings).decode(y).image
-        start = A.least_squares(y)
-        return (metrics.psnr(truth, images, peak=1) - metrics.psnr(truth, start, peak=1)).mean()
+    def start(A):
+        return metrics.psnr(truth, A.least_squares(A.measure(truth)), peak=1).mean()
 
-    assert gain(operators.gaussian(64, (16, 16))) > 15
-    assert gain(operators.pixel_mask((16, 16))) > 13
-    assert gain(operators.block_mask((16, 16), 4)) > 10
-    shrink = operators.downsample((16, 16), 4)
-    best = max(gain(shrink, iterations=passes) for passes in (1, 2, 4, 8, 16))
-    assert gain(shrink) > max(5, best - 1.5)
+    def score(A, **settings):
+        images = admm.compile(projector, A, threads=1, **settings).decode(A.measure(truth)).image
+        return metrics.psnr(truth, images, peak=1).mean()
+
+    for A in (operators.gaussian(64, (16, 16)), operators.pixel_mask((16, 16))):
+        assert start(A) < 10
+        assert score(A) > 25
+    hole, shrink = operators.block_mask((16, 16), 4), operators.downsample((16, 16), 4)
+    assert score(hole) > start(hole) + 10
+    best = max(score(shrink, iterations=passes) for passes in range(1, 21))
+    assert score(shrink) > max(start(shrink) + 5, best - 1.5)
 
 
 @pytest.mark.parametrize("preset", list(PRESETS))
